@@ -1,0 +1,34 @@
+# What every target of the project is compiled with.
+add_library(casement_options INTERFACE)
+target_include_directories(casement_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(casement_options SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/generated)
+target_compile_options(casement_options INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wconversion;-Werror;-Wno-missing-field-initializers>")
+target_link_libraries(casement_options INTERFACE Boost::headers fmt::fmt Threads::Threads)
+if(CASEMENT_SANITIZE)
+  target_compile_options(casement_options INTERFACE
+    -fsanitize=${CASEMENT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  target_compile_definitions(casement_options INTERFACE _GLIBCXX_ASSERTIONS)
+  target_link_options(casement_options INTERFACE -fsanitize=${CASEMENT_SANITIZE})
+endif()
+
+# casement_precompile(TARGET HEADER...): a target whose precompiled headers others reuse.
+function(casement_precompile target)
+  file(CONFIGURE OUTPUT ${target}.cc CONTENT "")
+  add_library(${target} OBJECT ${CMAKE_CURRENT_BINARY_DIR}/${target}.cc)
+  target_link_libraries(${target} PRIVATE casement_options)
+  target_precompile_headers(${target} PRIVATE
+    <algorithm> <chrono> <coroutine> <expected> <filesystem> <functional> <map> <memory> <mutex>
+    <optional> <span> <string> <thread> <unordered_map> <vector> <fmt/core.h>
+    <boost/intrusive/list.hpp> <boost/intrusive/set.hpp> ${ARGN})
+endfunction()
+casement_precompile(casement_headers)
+
+# casement_library(NAME DEPENDENCY...): the current folder's sources, as casement_NAME.
+function(casement_library name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  add_library(casement_${name} STATIC ${sources})
+  target_link_libraries(casement_${name} PUBLIC casement_options ${ARGN})
+  target_precompile_headers(casement_${name} REUSE_FROM casement_headers)
+endfunction()
