@@ -1,0 +1,69 @@
+# shellcheck shell=bash
+# The Debian 12 packages that the project needs, by purpose. Source this file.
+
+declare -A packages=(
+  [build]="
+    cmake
+    g++
+    libboost-dev
+    libcli11-dev
+    libfmt-dev
+    libibverbs-dev
+    librdmacm-dev
+    libsodium-dev
+    libspdlog-dev
+    libsqlite3-dev
+    libtirpc-dev
+    liburing-dev
+    ninja-build
+    pkg-config
+    rpcsvc-proto"
+  [test]="
+    libgmock-dev
+    libgtest-dev
+    libnfs-dev
+    libnfs-utils
+    librapidcheck-dev"
+  [lint]="
+    clang-format-19
+    clang-tidy-19
+    shellcheck"
+  [guest]="
+    cpio
+    fio
+    ibverbs-providers
+    ibverbs-utils
+    iproute2
+    qemu-system-x86
+    xz-utils"
+  # Never installed, since that would enable a service or replace a part of the system.
+  # tests/lab/guest unpacks them into its cache, where only the guest sees them.
+  [unpacked]="
+    busybox-static
+    e2fsprogs
+    kmod
+    linux-image-6.12-amd64
+    nfs-common
+    nfs-ganesha
+    nfs-ganesha-vfs
+    nfs-kernel-server
+    nvme-cli
+    rpcbind"
+)
+
+# install_packages PURPOSE...: installs those of the purposes' packages that are missing.
+install_packages() {
+  local purpose package missing=() as_root=()
+  for purpose in "$@"; do
+    for package in ${packages[$purpose]}; do
+      dpkg-query -W -f '${db:Status-Status}\n' "$package" 2> /dev/null | grep -qx installed ||
+        missing+=("$package")
+    done
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  echo "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" < /dev/null > /dev/null
+}
