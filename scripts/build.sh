@@ -1,0 +1,14 @@
+# shellcheck shell=bash
+# Source this from the project's root.
+
+# build FOLDER TARGET [CMAKE_OPTION...]: shows progress on a terminal, and otherwise only errors.
+build() {
+  local quiet=()
+  [ -t 1 ] || quiet=(--quiet)
+  echo "Building in $1/"
+  cmake -S . -B "$1" -G Ninja "${@:3}" > /dev/null
+  ninja -C "$1" -j "$(nproc)" "${quiet[@]}" "$2"
+}
+
+# Makes build/casement.
+build_release() { build build casement -DCMAKE_BUILD_TYPE=Release -DCASEMENT_SANITIZE=; }

@@ -1,0 +1,21 @@
+set(CASEMENT_GUEST_PROGRAM ${PROJECT_SOURCE_DIR}/build/casement CACHE FILEPATH
+  "The program that guest tests run: a Release build, since emulation is slow")
+
+# casement_guest_test(SCENARIO ARGUMENT...): one boot of the guest.
+function(casement_guest_test scenario)
+  string(JOIN . name guest ${ARGV})
+  add_test(NAME ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    COMMAND ${PROJECT_SOURCE_DIR}/tests/lab/guest env CASEMENT=${CASEMENT_GUEST_PROGRAM}
+            tests/guest/${scenario} ${ARGN})
+  # The guest has a shorter limit of its own, and prints the logs when it reaches it.
+  # COST starts these long tests first.
+  set_tests_properties(${name} PROPERTIES LABELS guest TIMEOUT 1200 COST 60)
+endfunction()
+
+casement_guest_test(data 3 rdma)
+casement_guest_test(data 3 tcp)
+casement_guest_test(restart 3 root)
+casement_guest_test(restart 3 user)
+casement_guest_test(client)
+casement_guest_test(serving)
+casement_guest_test(access)
