@@ -1,0 +1,97 @@
+// An in-process RDMA fabric. It defines the C symbols of libibverbs and librdmacm, so a test
+// program that links casement_fabric runs unmodified verbs code on it, from any number of threads.
+//
+// Work executes inside ibv_post_send, unless its side is held. Misuse of verbs fails as it would on
+// a device, and is also recorded as a violation. So is a Send that finds no Receive, or one too
+// small. A bad remote key is only an error completion, since any peer can cause one.
+#pragma once
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tests/fabric/profile.h"
+
+namespace casement::fabric {
+
+// The client called rdma_connect, and the server rdma_accept.
+enum class Side : uint8_t { kClient, kServer };
+
+// The calls that can be made to fail.
+enum class Call : uint8_t { kRegister, kAllocateWindow, kCreateQp, kPostSend, kPostRecv };
+
+struct Counters {
+  // Totals.
+  uint64_t registrations = 0;
+  uint64_t binds = 0;  // includes the zero-length binds that revoke type 1 windows
+  uint64_t local_invalidations = 0;
+  uint64_t remote_invalidations = 0;
+  uint64_t post_send_calls = 0;
+  uint64_t sends = 0;
+  uint64_t inline_sends = 0;  // Sends and RDMA Writes posted inline
+  uint64_t rdma_reads = 0;
+  uint64_t rdma_writes = 0;
+  uint64_t remote_access_errors = 0;
+  uint64_t connections = 0;
+  // Present values.
+  uint64_t live_qps = 0;
+  uint64_t live_mrs = 0;
+  uint64_t live_mws = 0;
+  uint64_t pinned_bytes = 0;  // whole pages, counted again where regions overlap
+  uint64_t waiting_work = 0;  // posted to send queues and not yet executed
+};
+
+// An RDMA Read or Write.
+struct RemoteAccess {
+  uint32_t rkey;
+  uint64_t address;
+  uint64_t length;
+  unsigned access;  // IBV_ACCESS_REMOTE_READ or IBV_ACCESS_REMOTE_WRITE
+};
+
+// One may exist at a time, and it must outlive everything made on it. Without one there are no
+// devices. Its destructor fails the running test for each violation left and for leaked objects.
+class Fabric {
+ public:
+  Fabric();
+  ~Fabric();
+  Fabric(const Fabric&) = delete;
+  Fabric& operator=(const Fabric&) = delete;
+
+  // Addresses are IPv4 or IPv6 literals. Every device reaches every other.
+  void add_device(const std::string& name, const Profile& profile,
+                  const std::vector<std::string>& addresses);
+  // A registration that would pin more fails with ENOMEM.
+  void limit_locked_memory(uint64_t bytes);
+
+  [[nodiscard]] Counters counters() const;
+  [[nodiscard]] std::vector<std::string> violations() const;
+  // Returns the violations and forgets them, for a test that causes some on purpose.
+  std::vector<std::string> take_violations();
+
+  // Both ends get DISCONNECTED, and their queue pairs enter the error state.
+  void break_all_connections();
+  void break_newest_connection();
+  // While a side is held, nothing that it posts to a send queue executes, on any connection.
+  void hold(Side side);
+  void release(Side side);
+  // The nth such call from now, counting from 1, fails once. Zero cancels.
+  void fail(Call call, uint64_t nth = 1, int error = ENOMEM);
+  // Raises DEVICE_REMOVAL and DEVICE_FATAL, and breaks the device's connections.
+  void remove_device(const std::string& name);
+
+  // The newest 16,384 Reads and Writes, refused ones included, oldest first.
+  [[nodiscard]] std::vector<RemoteAccess> remote_accesses() const;
+  void clear_remote_accesses();
+  // Whether the peer of some working queue pair could now reach all of these bytes.
+  [[nodiscard]] bool reachable(uint32_t rkey, uint64_t address, uint64_t length,
+                               unsigned access) const;
+  // Runs just before each Read or Write, on the thread that executes it. The fabric's recursive
+  // lock is held, so the hook may probe, hold and break, but must not wait for another thread.
+  void before_remote_access(std::function<void(const RemoteAccess&)> hook);
+};
+
+}  // namespace casement::fabric

@@ -1,0 +1,328 @@
+// The fabric's objects, each derived from the C structure that callers see. One lock guards all.
+#pragma once
+
+#include <fcntl.h>
+#include <infiniband/verbs.h>
+#include <poll.h>
+#include <rdma/rdma_cma.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <boost/circular_buffer.hpp>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <unordered_map>
+
+#include "tests/fabric/fabric.h"
+
+namespace casement::fabric {
+
+using Lock = std::unique_lock<std::recursive_mutex>;
+[[nodiscard]] Lock lock_world();
+
+// Events behind a descriptor that is readable while any wait.
+template <typename Event>
+class EventQueue {
+ public:
+  EventQueue() { events_.reserve(64); }
+  ~EventQueue() { close(fd_); }
+  EventQueue(const EventQueue&) = delete;
+  EventQueue& operator=(const EventQueue&) = delete;
+
+  [[nodiscard]] int fd() const { return fd_; }
+
+  void push(const Event& event) {
+    events_.push_back(event);
+    eventfd_write(fd_, 1);
+  }
+
+  // Waits for an event, unless the descriptor is non-blocking: then errno is EAGAIN.
+  std::optional<Event> pop(Lock& lock) {
+    while (events_.empty()) {
+      if ((fcntl(fd_, F_GETFL) & O_NONBLOCK) != 0) {
+        errno = EAGAIN;
+        return std::nullopt;
+      }
+      pollfd readable{.fd = fd_, .events = POLLIN};
+      lock.unlock();
+      poll(&readable, 1, -1);
+      lock.lock();
+    }
+    const Event event = events_.front();
+    events_.erase(events_.begin());
+    if (events_.empty()) clear_descriptor();
+    return event;
+  }
+
+  std::vector<Event> extract(auto matches) {
+    const auto tail = std::ranges::stable_partition(events_, std::not_fn(matches));
+    std::vector<Event> extracted(tail.begin(), tail.end());
+    events_.erase(tail.begin(), tail.end());
+    if (events_.empty() && !extracted.empty()) clear_descriptor();
+    return extracted;
+  }
+
+ private:
+  void clear_descriptor() const {
+    eventfd_t count = 0;
+    eventfd_read(fd_, &count);
+  }
+
+  int fd_ = eventfd(0, EFD_CLOEXEC);
+  std::vector<Event> events_;  // a deque would keep allocating
+};
+
+// An IPv6 address, or an IPv4 one mapped into IPv6, which is also its RoCE GID.
+using Host = std::array<uint8_t, 16>;
+
+struct Device;
+struct Qp;
+struct Id;
+
+struct Context : ibv_context {
+  explicit Context(Device& owner);
+  EventQueue<ibv_async_event> events;
+};
+
+struct Device : ibv_device {
+  Profile profile;
+  std::vector<Host> hosts;
+  bool removed = false;
+  std::unique_ptr<Context> cm_context;  // the one that all ids share
+};
+
+struct Pd : ibv_pd {
+  int users = 0;
+};
+
+struct Region : ibv_mr {
+  uint64_t iova = 0;
+  unsigned access = 0;
+  int bound_windows = 0;
+  bool invalidated = false;
+};
+
+struct Window : ibv_mw {
+  uint32_t key = 0;          // what the device holds; rkey is the caller's copy
+  Region* region = nullptr;  // set while bound
+  Qp* qp = nullptr;          // type 2 only
+  uint64_t address = 0;
+  uint64_t length = 0;
+  unsigned access = 0;
+};
+
+struct Completion {
+  ibv_wc wc;
+  uint64_t* retired;  // its work queue's counter, until the queue pair is destroyed
+  uint64_t sequence;
+};
+
+struct Cq : ibv_cq {
+  boost::circular_buffer<Completion> entries;
+  enum class Armed : uint8_t { kNo, kSolicited, kAll } armed = Armed::kNo;
+  bool overrun = false;
+  int users = 0;
+  int64_t unacknowledged = 0;
+};
+
+struct CompletionChannel : ibv_comp_channel {
+  EventQueue<Cq*> events;
+};
+
+struct Work {
+  uint64_t id = 0;
+  std::span<const ibv_sge> sges;
+  uint64_t length = 0;
+  // The rest is for send queues.
+  ibv_wr_opcode opcode = IBV_WR_SEND;
+  unsigned flags = 0;
+  uint32_t key = 0;  // to access, to invalidate, or to give a window
+  uint64_t address = 0;
+  // A bind names objects by key, as a device does, because they may be gone when it executes.
+  uint32_t window_key = 0;
+  uint32_t region_key = 0;
+  unsigned access = 0;
+};
+
+// Work holds its slot until its completion, or a later one, is polled.
+struct WorkQueue {
+  boost::circular_buffer<Work> waiting;
+  std::vector<ibv_sge> sges;  // the same number for each slot
+  uint64_t posted = 0;
+  uint64_t retired = 0;
+};
+
+struct Qp : ibv_qp {
+  ibv_qp_cap cap{};
+  WorkQueue sends;
+  WorkQueue receives;
+  std::vector<std::byte> inline_data;  // cap.max_inline_data for each slot
+  Id* id = nullptr;
+  Qp* peer = nullptr;
+  Side side = Side::kClient;
+  uint8_t initiator_depth = 0;
+  uint8_t responder_resources = 0;
+  bool signal_all = false;
+  bool executing = false;
+  int bound_windows = 0;
+  int unacknowledged = 0;
+};
+
+struct CmEvent : rdma_cm_event {
+  std::array<uint8_t, UINT8_MAX> private_data{};
+};
+
+struct CmChannel : rdma_event_channel {
+  EventQueue<CmEvent*> events;
+};
+
+struct Id : rdma_cm_id {
+  enum class State : uint8_t {
+    kIdle,
+    kBound,
+    kListening,
+    kAddressResolved,
+    kRouteResolved,
+    kConnecting,
+    kRequested,
+    kConnected,
+    kDisconnected,
+    kFailed,
+  };
+  State state = State::kIdle;
+  Id* peer = nullptr;
+  rdma_conn_param offer{};  // the depths that this end connected with
+  uint64_t connection = 0;  // rises with each connection made
+  bool owns_port = false;
+  bool one_family = false;
+  int backlog = 0;  // requests that a listener can still queue
+  int unacknowledged = 0;
+};
+
+// Owns the live objects of one kind.
+template <typename Object>
+class Owner {
+ public:
+  Object& make(auto&... arguments) {
+    auto object = std::make_unique<Object>(arguments...);
+    Object* const address = object.get();
+    objects_.emplace(address, std::move(object));
+    return *address;
+  }
+  void destroy(Object& object) { objects_.erase(&object); }
+  [[nodiscard]] bool contains(Object* object) const { return objects_.contains(object); }
+  [[nodiscard]] size_t size() const { return objects_.size(); }
+  [[nodiscard]] auto begin() const { return objects_.begin(); }
+  [[nodiscard]] auto end() const { return objects_.end(); }
+
+ private:
+  std::unordered_map<Object*, std::unique_ptr<Object>> objects_;
+};
+
+struct World {
+  struct Fault {
+    uint64_t countdown = 0;
+    int error = 0;
+  };
+
+  std::list<Device> devices;  // removed ones stay, for the objects that point to them
+  Owner<Context> contexts;
+  Owner<Pd> pds;
+  Owner<CompletionChannel> completion_channels;
+  Owner<Cq> cqs;
+  Owner<Qp> qps;
+  Owner<CmChannel> cm_channels;
+  Owner<Id> ids;
+  Owner<CmEvent> cm_events;
+  // By a key's upper 24 bits.
+  std::unordered_map<uint32_t, Region> regions;
+  std::unordered_map<uint32_t, Window> windows;
+  uint32_t last_key_index = 0;
+  uint32_t last_qp_number = 16;
+  uint16_t last_port = 32767;
+
+  bool in_use = false;
+  uint64_t lockable_bytes = UINT64_MAX;
+  std::array<bool, 2> held{};  // by Side
+  std::map<Call, Fault> faults;
+  Counters counters;
+  std::vector<std::string> violations;
+  boost::circular_buffer<RemoteAccess> accesses{16384};
+  std::function<void(const RemoteAccess&)> before_access;
+};
+
+// A caller's pointer as the fabric's own object.
+template <typename Object, typename Base>
+Object& as(Base* base) {
+  return *static_cast<Object*>(base);
+}
+
+inline Device& device_of(const ibv_context* context) { return as<Device>(context->device); }
+inline const Profile& profile_of(const ibv_context* context) { return device_of(context).profile; }
+inline bool is_iwarp(const ibv_context* context) {
+  return profile_of(context).transport == IBV_TRANSPORT_IWARP;
+}
+
+// How verbs that return a pointer fail, and how librdmacm's calls do.
+inline std::nullptr_t null_with(int error) {
+  errno = error;
+  return nullptr;
+}
+inline int minus_one_with(int error) {
+  errno = error;
+  return -1;
+}
+
+// fabric.cc
+World& world();
+void violate(std::string_view rule);
+int refuse(int error, std::string_view rule);  // records a violation, and returns the error
+int injected_error(Call call);
+
+// devices.cc
+void raise_async(ibv_context* context, const ibv_async_event& event);
+
+// memory.cc. The lookups return null where access is denied.
+ibv_mw* allocate_window(ibv_pd* pd, ibv_mw_type type);
+int deallocate_window(ibv_mw* mw);
+std::byte* local_bytes(const Qp& qp, const ibv_sge& sge, unsigned access);
+std::byte* remote_bytes(const Qp& responder, const RemoteAccess& access);
+bool bind_window(Qp& qp, const Work& work);
+bool invalidate_locally(const Qp& qp, uint32_t key);
+bool invalidate_remotely(const Qp& responder, uint32_t key);
+
+// completions.cc
+void add_completion(Cq& cq, const Completion& completion, bool solicited);
+int poll_completions(ibv_cq* cq, int capacity, ibv_wc* out);
+int request_notification(ibv_cq* cq, int solicited_only);
+
+// queue_pairs.cc
+int post_sends(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad);
+int post_receives(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad);
+int post_type1_bind(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind);
+
+// delivery.cc
+void run_send_queue(Qp& qp);
+void enter_error_state(Qp& qp);  // flushes whatever waits
+
+// addresses.cc
+std::optional<Host> parse_host(const std::string& text);
+Device* device_at(const sockaddr& address);
+Id* listener_at(const sockaddr& address);
+void attach(Id& id, Device& device);
+
+// cm_events.cc
+CmEvent& raise_cm(Id& id, rdma_cm_event_type type, int status = 0);
+
+// connections.cc
+void break_connection(Id& id);
+void abandon_peer(Id& id);
+
+}  // namespace casement::fabric
