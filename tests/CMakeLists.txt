@@ -3,6 +3,8 @@ find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
 casement_precompile(casement_test_headers <gtest/gtest.h> <gmock/gmock.h>)
+# The headers are reusable only if compiled with the definitions that the tests get.
+target_link_libraries(casement_test_headers PRIVATE GTest::gmock_main)
 
 # casement_tests(NAME LABEL DEPENDENCY...): the current folder's sources, as the program NAME_tests.
 # LABEL is the level: process, host or guest.

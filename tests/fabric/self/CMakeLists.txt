@@ -1,0 +1,1 @@
+casement_tests(fabric process casement_fabric)
