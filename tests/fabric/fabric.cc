@@ -62,8 +62,6 @@ Fabric::~Fabric() {
   world_storage() = std::make_unique<World>();
 }
 
-// The state is global because C calls reach it; these are members so that they need a live Fabric.
-
 void Fabric::add_device(const std::string& name, const Profile& profile,
                         const std::vector<std::string>& addresses) {
   const Lock lock = lock_world();
