@@ -10,6 +10,7 @@ readonly server_log=/run/server.log ordinary_uid=1000
 # A copy, since an ordinary user may not be able to reach the checkout.
 install "${CASEMENT:-build/casement}" /usr/local/bin/casement
 
+dmesg --clear
 show_logs() {
   echo "--- the server's log"
   tail -n 60 "$server_log" 2> /dev/null || true
