@@ -1,5 +1,5 @@
 // Executes posted work: moves the bytes, and completes or flushes each request.
-#include <boost/container/small_vector.hpp>
+#include <boost/container/static_vector.hpp>
 #include <cstring>
 #include <utility>
 
@@ -8,7 +8,7 @@
 namespace casement::fabric {
 namespace {
 
-using Pieces = boost::container::small_vector<std::span<std::byte>, 32>;
+using Pieces = boost::container::static_vector<std::span<std::byte>, 64>;  // above any max_sge
 
 // How a request ended at each end.
 struct Outcome {
