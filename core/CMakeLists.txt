@@ -1,0 +1,1 @@
+casement_library(core PkgConfig::uring spdlog::spdlog)

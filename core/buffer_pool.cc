@@ -1,0 +1,111 @@
+#include "core/buffer_pool.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "core/result.h"
+
+namespace casement {
+namespace {
+
+constexpr size_t kWordBits = 64;
+
+size_t pages_for(size_t bytes) {
+  return std::max<size_t>(1, (bytes + kPageBytes - 1) / kPageBytes);
+}
+
+}  // namespace
+
+Arena::Arena(size_t bytes) {
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw_errno("cannot map memory for buffers");
+  bytes_ = {static_cast<std::byte*>(start), bytes};
+}
+
+Arena::~Arena() { munmap(bytes_.data(), bytes_.size()); }
+
+Buffer& Buffer::operator=(Buffer&& other) noexcept {
+  reset();
+  pool_ = std::exchange(other.pool_, nullptr);
+  quota_ = other.quota_;
+  bytes_ = std::exchange(other.bytes_, {});
+  return *this;
+}
+
+void Buffer::reset() {
+  if (pool_ == nullptr) return;
+  if (quota_ != nullptr) quota_->release(pages_for(bytes_.size()) * kPageBytes);
+  std::exchange(pool_, nullptr)->give_back(std::exchange(bytes_, {}));
+}
+
+BufferPool::BufferPool(size_t bytes)
+    : arena_(round_up(bytes, kPageBytes)),
+      pages_(pages_for(bytes)),
+      reserved_pages_(pages_ / 16),
+      used_((pages_ + kWordBits - 1) / kWordBits) {}
+
+Task<Buffer> BufferPool::acquire(size_t size, Semaphore* quota) {
+  const size_t pages = pages_for(size);
+  const bool large = size > kSmallBytes;
+  if (quota != nullptr) co_await quota->acquire(pages * kPageBytes);
+  // Large requests go one at a time, so that smaller ones cannot starve the largest.
+  if (large) co_await large_turn_.acquire();
+  std::optional<size_t> first = take(pages);
+  while (!first) {
+    ++waiting_;
+    co_await freed_.wait();
+    --waiting_;
+    first = take(pages);
+  }
+  if (large) large_turn_.release();
+  Buffer buffer;
+  buffer.pool_ = this;
+  buffer.quota_ = quota;
+  buffer.bytes_ = arena().subspan(*first * kPageBytes, size);
+  co_return buffer;
+}
+
+// First fit keeps reusing the same few pages, which stay in the cache.
+std::optional<size_t> BufferPool::take(size_t pages) {
+  size_t first = pages * kPageBytes > kSmallBytes ? reserved_pages_ : 0;
+  while (true) {
+    first = next_page(first, pages_, false);
+    if (first + pages > pages_) return std::nullopt;
+    const size_t end = next_page(first, first + pages, true);
+    if (end == first + pages) break;
+    first = end;
+  }
+  mark(first, pages, true);
+  return first;
+}
+
+size_t BufferPool::next_page(size_t from, size_t limit, bool used) const {
+  while (from < limit) {
+    const uint64_t word = used ? used_[from / kWordBits] : ~used_[from / kWordBits];
+    const uint64_t rest = word >> (from % kWordBits);
+    if (rest != 0) return std::min(limit, from + static_cast<size_t>(std::countr_zero(rest)));
+    from = round_up(from + 1, kWordBits);
+  }
+  return limit;
+}
+
+void BufferPool::mark(size_t first, size_t pages, bool used) {
+  while (pages > 0) {
+    const size_t count = std::min(pages, kWordBits - (first % kWordBits));
+    const uint64_t bits = (~uint64_t{0} >> (kWordBits - count)) << (first % kWordBits);
+    uint64_t& word = used_[first / kWordBits];
+    word = used ? word | bits : word & ~bits;
+    first += count;
+    pages -= count;
+  }
+}
+
+void BufferPool::give_back(Bytes bytes) {
+  const auto offset = static_cast<size_t>(bytes.data() - arena().data());
+  mark(offset / kPageBytes, pages_for(bytes.size()), false);
+  freed_.notify_all();
+}
+
+}  // namespace casement

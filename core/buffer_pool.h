@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "core/bytes.h"
+#include "core/sync.h"
+
+namespace casement {
+
+// Page-aligned anonymous memory, which costs nothing until it is touched or registered.
+class Arena : Pinned {
+ public:
+  explicit Arena(size_t bytes);
+  ~Arena();
+
+  Bytes bytes() const { return bytes_; }
+
+ private:
+  Bytes bytes_;
+};
+
+class BufferPool;
+
+// Page-aligned memory on loan from a pool. It holds whatever its last user left in it.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Buffer&& other) noexcept { *this = std::move(other); }
+  Buffer& operator=(Buffer&& other) noexcept;
+  ~Buffer() { reset(); }
+
+  Bytes bytes() const { return bytes_; }
+  void reset();
+
+ private:
+  friend class BufferPool;
+  BufferPool* pool_ = nullptr;
+  Semaphore* quota_ = nullptr;
+  Bytes bytes_;
+};
+
+// Lends runs of pages from one arena to the tasks of one loop. A task that holds a buffer must not
+// wait for a second from the same pool.
+class BufferPool : Pinned {
+ public:
+  // Buffers up to this size skip the queue, and have a sixteenth of the pool to themselves.
+  static constexpr size_t kSmallBytes = 16 * kKiB;
+
+  explicit BufferPool(size_t bytes);
+
+  // Waits for room. `size` is at most largest(). `quota` counts bytes, and bounds one user's share.
+  Task<Buffer> acquire(size_t size, Semaphore* quota = nullptr);
+
+  Bytes arena() const { return arena_.bytes(); }
+  size_t largest() const { return arena().size() - (reserved_pages_ * kPageBytes); }
+  bool has_waiters() const { return waiting_ > 0; }
+
+ private:
+  friend class Buffer;
+  std::optional<size_t> take(size_t pages);
+  size_t next_page(size_t from, size_t limit, bool used) const;
+  void mark(size_t first, size_t pages, bool used);
+  void give_back(Bytes bytes);
+
+  Arena arena_;
+  size_t pages_;
+  size_t reserved_pages_;
+  std::vector<uint64_t> used_;
+  Semaphore large_turn_{1};
+  Condition freed_;
+  size_t waiting_ = 0;
+};
+
+}  // namespace casement

@@ -1,0 +1,142 @@
+#include "core/loop.h"
+
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+#include "core/result.h"
+#include "core/ring.h"
+
+namespace casement {
+namespace {
+
+thread_local Loop* current_loop = nullptr;
+
+void enqueue(List<Job>& queue, Job& job) {
+  if (!job.is_linked()) queue.push_back(job);
+}
+
+void run_all(List<Job>& queue) {
+  while (!queue.empty()) {
+    const Job& job = queue.front();
+    queue.pop_front();
+    job.action();
+  }
+}
+
+// Jobs that queue themselves again wait for the next turn.
+void run_once(List<Job>& queue) {
+  List<Job> batch;
+  batch.swap(queue);
+  run_all(batch);
+}
+
+}  // namespace
+
+void Timer::start(Clock::duration delay) {
+  cancel();
+  due_ = Clock::now() + delay;
+  Loop::current().timers_.insert(*this);
+}
+
+void Timer::cancel() {
+  unlink();
+  job_.unlink();
+}
+
+Watch::Watch(int fd, uint32_t events, std::function<void()> action)
+    : job_(std::move(action)), fd_(fd) {
+  epoll_event event{.events = events, .data = {.ptr = this}};
+  if (epoll_ctl(Loop::current().epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) {
+    throw_errno("epoll_ctl");
+  }
+}
+
+Watch::~Watch() { epoll_ctl(Loop::current().epoll_.get(), EPOLL_CTL_DEL, fd_, nullptr); }
+
+Loop::Loop(DiskIo disk_io)
+    : epoll_(epoll_create1(EPOLL_CLOEXEC)), doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!epoll_ || !doorbell_) throw_errno("cannot create an event loop");
+  current_loop = this;
+  doorbell_watch_ = std::make_unique<Watch>(doorbell_.get(), EPOLLIN, [this] { take_posted(); });
+  if (disk_io == DiskIo::kRingIfAllowed) ring_ = Ring::create();
+}
+
+Loop::~Loop() {
+  ring_.reset();
+  doorbell_watch_.reset();
+  current_loop = nullptr;
+}
+
+Loop& Loop::current() { return *current_loop; }
+
+void Loop::run_until(const bool& done) {
+  while (true) {
+    run_once(polling_);
+    const bool worked = !scheduled_.empty() || !deferred_.empty();
+    run_all(scheduled_);
+    run_once(deferred_);
+    run_all(scheduled_);
+    if (done) return;
+    wait_for_events(worked);
+  }
+}
+
+void Loop::schedule(Job& job) { enqueue(scheduled_, job); }
+void Loop::defer(Job& job) { enqueue(deferred_, job); }
+void Loop::poll(Job& job) { enqueue(polling_, job); }
+
+void Loop::post(Job& job) {
+  // Ringing under the lock keeps the loop from finishing, and vanishing, in between.
+  const std::scoped_lock lock(posted_mutex_);
+  if (posted_.empty()) eventfd_write(doorbell_.get(), 1);
+  posted_.push_back(job);
+}
+
+void Loop::post(std::function<void()> action) {
+  auto* job = new Job;
+  job->action = [job, action = std::move(action)] {
+    const std::unique_ptr<Job> owner(job);
+    action();
+  };
+  post(*job);
+}
+
+void Loop::take_posted() {
+  const std::scoped_lock lock(posted_mutex_);
+  eventfd_t rings = 0;
+  eventfd_read(doorbell_.get(), &rings);
+  scheduled_.splice(scheduled_.end(), posted_);
+}
+
+int Loop::sleep_milliseconds() const {
+  if (!deferred_.empty() || !polling_.empty()) return 0;
+  if (timers_.empty()) return -1;
+  const auto delay = timers_.begin()->due_ - Clock::now();
+  return static_cast<int>(std::clamp<int64_t>(
+      std::chrono::ceil<std::chrono::milliseconds>(delay).count(), 0, INT32_MAX));
+}
+
+void Loop::wait_for_events(bool worked) {
+  if (!worked && !polling_.empty()) sched_yield();
+  std::array<epoll_event, 64> events;
+  const int count = epoll_wait(epoll_.get(), events.data(), events.size(), sleep_milliseconds());
+  now_ = Clock::now();
+  // Callbacks run as jobs, so that one of them may destroy another's watch or timer.
+  for (const epoll_event& event : std::span(events).first(count > 0 ? size_t(count) : 0)) {
+    auto& watch = *static_cast<Watch*>(event.data.ptr);
+    watch.events_ = event.events;
+    schedule(watch.job_);
+  }
+  while (!timers_.empty() && timers_.begin()->due_ <= now_) {
+    Timer& timer = *timers_.begin();
+    timer.unlink();
+    schedule(timer.job_);
+  }
+}
+
+}  // namespace casement

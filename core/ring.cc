@@ -1,0 +1,71 @@
+#include "core/ring.h"
+
+#include <liburing.h>
+#include <sys/epoll.h>
+
+#include "core/log.h"
+#include "core/result.h"
+
+namespace casement {
+namespace {
+
+constexpr unsigned kRingEntries = 256;
+
+struct RingCompletion {
+  Condition arrived;
+  int result = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Ring> Ring::create() {
+  auto ring = std::make_unique<io_uring>();
+  const int status = io_uring_queue_init(kRingEntries, ring.get(), 0);
+  if (status == 0) return std::make_unique<Ring>(std::move(ring));
+  static std::once_flag once;
+  std::call_once(once, [status] {
+    log::info("io_uring is refused ({}), so disk I/O uses threads; allow it for more speed",
+              errno_text(-status));
+  });
+  return nullptr;
+}
+
+Ring::Ring(std::unique_ptr<io_uring> ring) : ring_(std::move(ring)), entries_(kRingEntries) {
+  watch_.emplace(ring_->ring_fd, EPOLLIN, [this] { reap(); });
+}
+
+Ring::~Ring() {
+  watch_.reset();
+  io_uring_queue_exit(ring_.get());
+}
+
+Task<int> Ring::execute(const io_uring_sqe& request) {
+  co_await entries_.acquire();
+  RingCompletion completion;
+  io_uring_sqe* entry = io_uring_get_sqe(ring_.get());
+  *entry = request;
+  io_uring_sqe_set_data(entry, &completion);
+  Loop::current().defer(submit_job_);
+  co_await completion.arrived.wait();
+  entries_.release();
+  co_return completion.result;
+}
+
+void Ring::submit() {
+  io_uring_submit(ring_.get());
+  // The kernel takes fewer than offered when it is short of memory.
+  if (io_uring_sq_ready(ring_.get()) > 0) Loop::current().poll(submit_job_);
+  reap();
+}
+
+void Ring::reap() {
+  io_uring_cqe* entry = nullptr;
+  while (io_uring_peek_cqe(ring_.get(), &entry) == 0) {
+    auto& completion = *static_cast<RingCompletion*>(io_uring_cqe_get_data(entry));
+    completion.result = entry->res;
+    completion.arrived.notify_all();
+    io_uring_cqe_seen(ring_.get(), entry);
+  }
+}
+
+}  // namespace casement
