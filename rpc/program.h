@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+
+#include "core/buffer_pool.h"
+#include "core/task.h"
+#include "rpc/message.h"
+#include "transport/address.h"
+
+namespace casement::rpc {
+
+struct Peer {
+  transport::Address remote;
+  transport::Address local;
+};
+
+// One call being served. It is the same whichever transport carried it.
+class Call : Pinned {
+ public:
+  // Results up to this size need no reserve().
+  static constexpr size_t kSmallResultBytes = 1000;
+
+  Call(const Peer& peer, ConstBytes message, BufferPool& pool, Semaphore* quota = nullptr)
+      : peer(peer), arguments(message), pool_(pool), quota_(quota) {}
+
+  // Waits for room for larger results, and returns page-aligned space for the data of their
+  // bulk_views, which must lie nowhere else. Call it at most once, for at most kMaxMessageBytes.
+  Task<Bytes> reserve(size_t result_bytes, size_t bulk_bytes = 0);
+  bool reserved() const { return !buffer_.bytes().empty(); }
+
+  const Peer& peer;
+  CallHeader header;
+  Decoder arguments;
+
+ private:
+  alignas(kXdrUnit) std::array<std::byte, kReplyHeaderBytes + kSmallResultBytes> small_;
+  BufferPool& pool_;
+  Semaphore* quota_;
+  Buffer buffer_;
+
+ public:
+  // Already holds the reply's header. Results that overflow it become a system error.
+  Encoder results{small_};
+};
+
+// One version of an RPC program. Every loop calls it, so it must be safe for several threads.
+class Program {
+ public:
+  Program(uint32_t number, uint32_t version) : number(number), version(version) {}
+  virtual ~Program() = default;
+
+  // Procedure 0 is answered for it. With any outcome but success, the results are dropped.
+  virtual Task<Outcome> serve(Call& call) = 0;
+  // Whether a resent call must get its first reply from the cache instead of running again.
+  virtual bool runs_once(const Call& /*call*/) const { return false; }
+
+  const uint32_t number;
+  const uint32_t version;
+};
+
+}  // namespace casement::rpc

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vector>
+
+#include "rpc/client.h"
+#include "rpc/program.h"
+
+namespace casement::rpc {
+
+// Asks a host's rpcbind for the TCP port of a program.
+Task<Result<uint16_t>> find_tcp_port(transport::Address host, uint32_t program, uint32_t version);
+
+// Lists a program with this machine's rpcbind for as long as it lives. Its calls block briefly.
+class Advertisement : Pinned {
+ public:
+  // Fails with ENOENT where no rpcbind runs, and with EEXIST where a live server has the entry.
+  static Result<std::unique_ptr<Advertisement>> create(const Program& program,
+                                                       const transport::Address& tcp_address);
+  Advertisement(const Program& program, std::vector<const char*> networks)
+      : program_(program), networks_(std::move(networks)) {}
+  ~Advertisement();
+
+ private:
+  const Program& program_;
+  std::vector<const char*> networks_;
+};
+
+}  // namespace casement::rpc

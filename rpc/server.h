@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "rpc/program.h"
+
+namespace casement::transport {
+class Lanes;
+}
+
+namespace casement::rpc {
+
+struct ServerOptions {
+  // Others are denied over TCP, and cannot connect over RDMA.
+  std::vector<transport::Subnet> allow;
+  // Deny TCP callers whose source port is above 1023. RDMA ports carry no such meaning.
+  bool reserved_ports_only = false;
+  uint32_t max_credits = 128;  // calls in flight on one connection
+  size_t max_connections = 4096;
+  uint32_t inline_bytes = 4096;  // the largest RDMA Send: 1024 to 4096, in steps of 1024
+};
+
+// Serves programs on any number of listeners, and spreads connections over the lanes. It belongs to
+// the loop that constructs it, which accepts the connections.
+class Server : Pinned {
+ public:
+  Server(transport::Lanes& lanes, std::vector<Program*> programs, ServerOptions options);
+  ~Server();
+
+  // Both return the address that they bound, which tells what port 0 became. Errors say what to do.
+  Result<transport::Address> listen_tcp(const transport::Address& address);
+  Result<transport::Address> listen_rdma(const transport::Address& address);
+
+  // Stops listening, answers the calls already taken, and closes every connection. Await it before
+  // destroying the server.
+  Task<> drain();
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace casement::rpc

@@ -1,0 +1,123 @@
+#include "rpc/xdr.h"
+
+#include <algorithm>
+#include <array>
+
+namespace casement::rpc {
+namespace {
+
+size_t padding_for(size_t size) { return round_up(size, kXdrUnit) - size; }
+
+void open_stream(XDR& xdr, ConstBytes bytes, xdr_op direction, void* owner) {
+  xdrmem_create(&xdr, const_cast<char*>(reinterpret_cast<const char*>(bytes.data())),
+                static_cast<u_int>(bytes.size()), direction);
+  xdr.x_public = static_cast<char*>(owner);
+}
+
+size_t position_of(const XDR& xdr) { return XDR_GETPOS(const_cast<XDR*>(&xdr)); }
+
+}  // namespace
+
+bool Encoder::put_encoded(ConstBytes encoded) {
+  const bytes_view view = view_of(encoded);
+  ok_ = ok_ && (encoded.empty() || XDR_PUTBYTES(&xdr_, view.data, view.size) != 0);
+  return ok_;
+}
+
+void Encoder::patch(size_t position, uint32_t word) {
+  const uint32_t wire = htonl(word);
+  append(space_.subspan(position), std::as_bytes(std::span(&wire, 1)));
+}
+
+void Encoder::rewind(size_t position) {
+  XDR_SETPOS(&xdr_, static_cast<u_int>(position));
+  while (!bulk_.empty() && bulk_.back().position > position) bulk_.pop_back();
+  ok_ = true;
+}
+
+void Encoder::move_to(Bytes space) {
+  const ConstBytes written = space_.empty() ? Bytes() : stream();
+  space_ = space;
+  open_stream(xdr_, space, XDR_ENCODE, this);
+  put_encoded(written);
+}
+
+size_t Encoder::position() const { return position_of(xdr_); }
+
+Encoder::Pieces Encoder::pieces(unsigned omit) const {
+  Pieces result;
+  const auto add = [&result](ConstBytes piece) {
+    if (!piece.empty()) result.push_back(piece);
+  };
+  size_t start = 0;
+  for (const BulkItem& item : bulk_) {
+    add(space_.subspan(start, item.position - start));
+    start = item.position;
+    if ((omit & 1U) != 0) {
+      start += padding_for(item.data.size());
+    } else {
+      add(item.data);
+    }
+    omit >>= 1U;
+  }
+  add(stream().subspan(start));
+  return result;
+}
+
+size_t Encoder::size(unsigned omit) const {
+  size_t total = 0;
+  for (const ConstBytes piece : pieces(omit)) total += piece.size();
+  return total;
+}
+
+void Decoder::reset(ConstBytes message) {
+  message_ = message;
+  open_stream(xdr_, message, XDR_DECODE, this);
+  direct_bulk_to({}, std::nullopt);
+}
+
+void Decoder::direct_bulk_to(Bytes sink, std::optional<size_t> placed) {
+  sink_ = sink;
+  placed_ = placed;
+}
+
+ConstBytes Decoder::rest() const { return message_.subspan(position_of(xdr_)); }
+
+}  // namespace casement::rpc
+
+bool_t xdr_bytes_view(XDR* xdr, bytes_view* view) {
+  if (xdr->x_op == XDR_FREE) return TRUE;
+  if (xdr_u_int(xdr, &view->size) == 0 || view->size > casement::rpc::kMaxMessageBytes) {
+    return FALSE;
+  }
+  if (xdr->x_op == XDR_ENCODE) return xdr_opaque(xdr, const_cast<char*>(view->data), view->size);
+  view->data = reinterpret_cast<const char*>(XDR_INLINE(xdr, RNDUP(view->size)));
+  return view->data != nullptr ? TRUE : FALSE;
+}
+
+bool_t xdr_bulk_view(XDR* xdr, bulk_view* view) {
+  using casement::rpc::bytes_of;
+  if (xdr->x_op == XDR_FREE) return TRUE;
+  if (xdr->x_op == XDR_ENCODE) {
+    auto& encoder = *reinterpret_cast<casement::rpc::Encoder*>(xdr->x_public);
+    if (encoder.bulk_.size() == encoder.bulk_.capacity()) return xdr_bytes_view(xdr, view);
+    if (!encoder.put(view->size)) return FALSE;
+    encoder.bulk_.push_back({encoder.position(), bytes_of(*view)});
+    static constexpr std::array<std::byte, casement::rpc::kXdrUnit> kZeros{};
+    const size_t padding = casement::rpc::padding_for(view->size);
+    return encoder.put_encoded(std::span(kZeros).first(padding)) ? TRUE : FALSE;
+  }
+  auto& decoder = *reinterpret_cast<casement::rpc::Decoder*>(xdr->x_public);
+  const casement::Bytes sink = std::exchange(decoder.sink_, {});
+  if (const std::optional<size_t> placed = std::exchange(decoder.placed_, std::nullopt)) {
+    // Some servers count the padding among the bytes that they placed.
+    if (xdr_u_int(xdr, &view->size) == 0 || view->size > *placed) return FALSE;
+  } else {
+    if (xdr_bytes_view(xdr, view) == 0) return FALSE;
+    if (sink.empty()) return TRUE;
+    if (view->size > sink.size()) return FALSE;
+    casement::append(sink, bytes_of(*view));
+  }
+  view->data = reinterpret_cast<const char*>(sink.data());
+  return TRUE;
+}

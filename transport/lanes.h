@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "core/buffer_pool.h"
+#include "core/loop_thread.h"
+#include "core/result.h"
+
+namespace casement::transport {
+
+class Device;
+class Region;
+
+// A loop, and the memory that its connections share: over TCP, or on one RDMA device.
+// A request takes at most one buffer from each pool, in this order, so waiting cannot deadlock.
+class Lane : Pinned {
+ public:
+  Lane(Loop& loop, size_t pool_bytes);
+  ~Lane();
+
+  // The most that one connection may hold of `inbound`, and of `outbound`.
+  size_t share_bytes() const;
+  // Whether some request is waiting for memory.
+  bool congested() const;
+  // The local key of the registered pool that holds these bytes.
+  uint32_t key_for(ConstBytes bytes) const;
+
+  Loop& loop;
+  BufferPool inbound;   // what peers send
+  BufferPool outbound;  // what is sent to them
+  BufferPool sends;     // RDMA Sends, a page each
+
+ private:
+  friend class Lanes;
+  Result<> register_with(const std::shared_ptr<Device>& device);
+
+  std::shared_ptr<Device> device_;
+  std::vector<Region> regions_;
+};
+
+// A server's threads and transfer memory. Only the loop that accepts connections calls it.
+class Lanes : Pinned {
+ public:
+  // Every lane can lend a buffer this large: 1 MiB of data, its headers, and room to align it.
+  static constexpr size_t kLargestBuffer = kMiB + (32 * kKiB);
+
+  // `pool_bytes` is the size of each lane's inbound and outbound pools, as far as lockable memory
+  // allows.
+  explicit Lanes(unsigned threads, size_t pool_bytes = 32 * kMiB);
+  ~Lanes();
+
+  // The lane for a new connection.
+  Lane& next_for_tcp();
+  Result<Lane*> next_for(const std::shared_ptr<Device>& device);
+
+ private:
+  struct Rotation {
+    std::vector<std::unique_ptr<Lane>> lanes;
+    size_t turns = 0;
+  };
+  Loop& next_loop();
+
+  size_t pool_bytes_;
+  std::map<const Device*, Rotation> rotations_;  // TCP's is under null
+  size_t loop_turns_ = 0;
+  std::vector<std::unique_ptr<LoopThread>> threads_;
+};
+
+}  // namespace casement::transport
