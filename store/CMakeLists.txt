@@ -1,0 +1,1 @@
+casement_library(store casement_core PkgConfig::sodium SQLite::SQLite3)

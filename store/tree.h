@@ -1,0 +1,94 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "core/handles.h"
+#include "core/result.h"
+#include "core/task.h"
+#include "store/types.h"
+
+namespace casement::store {
+
+class Files;
+class State;
+
+// Error codes with a meaning of their own. The rest are errno values with the usual one; ESTALE
+// says that a handle's object is gone, or is no longer in the export.
+inline constexpr int kBadHandle = EBADMSG;      // not a handle of any version that we know
+inline constexpr int kGuardFailed = ECANCELED;  // set_attributes saw another change time
+inline constexpr int kBadCookie = ESPIPE;
+inline constexpr int kBadType = EPROTOTYPE;  // make_special was asked for an ordinary type
+
+struct TreeOptions {
+  bool read_only = false;
+  // False finds objects through the persistent map even where the kernel's handles would work.
+  bool kernel_handles = true;
+};
+
+// An exported directory. Any loop may call it. Arguments must stay valid until the task ends.
+// Changes other than unstable writes are durable when they return.
+class Tree : Pinned {
+ public:
+  // Blocks. `state` and `files` must outlive the tree.
+  static Result<std::unique_ptr<Tree>> open(const std::filesystem::path& directory, State& state,
+                                            Files& files, TreeOptions options = {});
+  struct Parts;
+  explicit Tree(std::unique_ptr<Parts> parts);
+  ~Tree();
+
+  const Handle& root() const;
+  const std::filesystem::path& real_path() const;
+  const Limits& limits() const;
+  bool read_only() const;
+
+  Task<Result<Attributes>> attributes(ConstBytes handle);
+  Task<Result<Change>> set_attributes(const Credentials& who, ConstBytes handle,
+                                      const NewAttributes& wanted,
+                                      std::optional<Time> if_changed_at = {});
+  Task<Result<Access>> access(const Credentials& who, ConstBytes handle, uint32_t wanted);
+  Task<Result<Statistics>> statistics(ConstBytes handle);
+
+  // The root's ".." is the root.
+  Task<Result<Found>> lookup(const Credentials& who, ConstBytes directory, std::string_view name);
+  // Fills `into` with the target; ENAMETOOLONG if that does not fit.
+  Task<Result<ReadResult>> read_link(ConstBytes handle, Bytes into);
+  // Offers entries to `take` until it returns false, which means that it did not take that one.
+  // `take` runs on a worker thread while the calling task is suspended.
+  using TakeEntry = std::function<bool(const Entry&)>;
+  Task<Result<Listed>> list(const Credentials& who, ConstBytes directory, ListRequest request,
+                            const TakeEntry& take);
+
+  // Anything but a regular file gives EISDIR or EINVAL. Reads are short only at the end of the
+  // file, and writes never are.
+  Task<Result<ReadResult>> read(const Credentials& who, ConstBytes handle, uint64_t offset,
+                                Bytes into);
+  Task<Result<Written>> write(const Credentials& who, ConstBytes handle, uint64_t offset,
+                              ConstBytes data, Stability stability);
+  Task<Result<Written>> commit(const Credentials& who, ConstBytes handle);
+
+  Task<Result<Created>> create(const Credentials& who, ConstBytes directory, std::string_view name,
+                               const NewFile& file);
+  Task<Result<Created>> make_directory(const Credentials& who, ConstBytes directory,
+                                       std::string_view name, const NewAttributes& attributes);
+  Task<Result<Created>> make_symlink(const Credentials& who, ConstBytes directory,
+                                     std::string_view name, std::string_view target,
+                                     const NewAttributes& attributes);
+  Task<Result<Created>> make_special(const Credentials& who, ConstBytes directory,
+                                     std::string_view name, const NewSpecial& special);
+  Task<Result<Linked>> link(const Credentials& who, ConstBytes file, ConstBytes directory,
+                            std::string_view name);
+  Task<Result<Change>> remove(const Credentials& who, ConstBytes directory, std::string_view name);
+  Task<Result<Change>> remove_directory(const Credentials& who, ConstBytes directory,
+                                        std::string_view name);
+  Task<Result<Renamed>> rename(const Credentials& who, ConstBytes from_directory,
+                               std::string_view from_name, ConstBytes to_directory,
+                               std::string_view to_name);
+
+ private:
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace casement::store
