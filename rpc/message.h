@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "core/result.h"
-#include "rpc/xdr.h"
+#include "rpc/codec.h"
 
 // The headers of ONC RPC calls and replies (RFC 5531).
 namespace casement::rpc {

@@ -1,4 +1,4 @@
-#include "rpc/xdr.h"
+#include "rpc/codec.h"
 
 #include <algorithm>
 #include <array>
