@@ -1,0 +1,1 @@
+casement_library(nfsd casement_rpc casement_store)

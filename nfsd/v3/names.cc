@@ -1,0 +1,143 @@
+#include "nfsd/v3/convert.h"
+#include "nfsd/v3/procedures.h"
+
+namespace casement::nfsd::v3 {
+namespace {
+
+using rpc::text_of;
+
+Result<> reply_created(Request& request, Result<store::Created> created) {
+  TRY(created);
+  return request.reply(xdr_CREATE3resok, {.obj = to_post_op(created->object.handle),
+                                          .obj_attributes = to_post_op(created->object.attributes),
+                                          .dir_wcc = to_wcc(created->directory)});
+}
+
+Result<> reply_removed(Request& request, Result<store::Change> change) {
+  TRY(change);
+  return request.reply(xdr_REMOVE3resok, {to_wcc(*change)});
+}
+
+Result<store::NewFile> new_file(const createhow3& how) {
+  if (how.mode == EXCLUSIVE) {
+    return store::NewFile{.mode = store::CreateMode::kExclusive, .verifier = how.createhow3_u.verf};
+  }
+  auto attributes = from_wire(how.createhow3_u.obj_attributes);
+  TRY(attributes);
+  return store::NewFile{
+      .mode = how.mode == GUARDED ? store::CreateMode::kGuarded : store::CreateMode::kUnchecked,
+      .attributes = *attributes};
+}
+
+Result<store::NewSpecial> new_special(store::FileType type, const sattr3& wanted,
+                                      specdata3 device = {}) {
+  auto attributes = from_wire(wanted);
+  TRY(attributes);
+  return store::NewSpecial{type, device.specdata1, device.specdata2, *attributes};
+}
+
+Result<store::NewSpecial> new_special(const mknoddata3& what) {
+  const devicedata3& device = what.mknoddata3_u.device;
+  switch (what.type) {
+    case NF3CHR:
+      return new_special(store::FileType::kCharacterDevice, device.dev_attributes, device.spec);
+    case NF3BLK:
+      return new_special(store::FileType::kBlockDevice, device.dev_attributes, device.spec);
+    case NF3SOCK:
+      return new_special(store::FileType::kSocket, what.mknoddata3_u.pipe_attributes);
+    case NF3FIFO:
+      return new_special(store::FileType::kFifo, what.mknoddata3_u.pipe_attributes);
+    default:
+      return fail(store::kBadType);
+  }
+}
+
+}  // namespace
+
+Task<Result<>> serve_lookup(Request& request, const LOOKUP3args& args) {
+  const auto& [directory, name] = args.what;
+  request.on_failure_attributes(directory);
+  auto found = co_await request.tree.lookup(request.who(), handle_of(directory), text_of(name));
+  CO_TRY(found);
+  co_return request.reply(xdr_LOOKUP3resok, {.object = to_fh(found->object.handle),
+                                             .obj_attributes = to_post_op(found->object.attributes),
+                                             .dir_attributes = to_post_op(found->directory)});
+}
+
+Task<Result<>> serve_create(Request& request, const CREATE3args& args) {
+  const auto& [directory, name] = args.where;
+  request.on_failure_wcc(directory);
+  auto file = new_file(args.how);
+  CO_TRY(file);
+  auto created =
+      co_await request.tree.create(request.who(), handle_of(directory), text_of(name), *file);
+  co_return reply_created(request, std::move(created));
+}
+
+Task<Result<>> serve_mkdir(Request& request, const MKDIR3args& args) {
+  const auto& [directory, name] = args.where;
+  request.on_failure_wcc(directory);
+  auto attributes = from_wire(args.attributes);
+  CO_TRY(attributes);
+  auto created = co_await request.tree.make_directory(request.who(), handle_of(directory),
+                                                      text_of(name), *attributes);
+  co_return reply_created(request, std::move(created));
+}
+
+Task<Result<>> serve_symlink(Request& request, const SYMLINK3args& args) {
+  const auto& [directory, name] = args.where;
+  request.on_failure_wcc(directory);
+  auto attributes = from_wire(args.symlink.symlink_attributes);
+  CO_TRY(attributes);
+  auto created =
+      co_await request.tree.make_symlink(request.who(), handle_of(directory), text_of(name),
+                                         text_of(args.symlink.symlink_data), *attributes);
+  co_return reply_created(request, std::move(created));
+}
+
+Task<Result<>> serve_mknod(Request& request, const MKNOD3args& args) {
+  const auto& [directory, name] = args.where;
+  request.on_failure_wcc(directory);
+  auto special = new_special(args.what);
+  CO_TRY(special);
+  auto created = co_await request.tree.make_special(request.who(), handle_of(directory),
+                                                    text_of(name), *special);
+  co_return reply_created(request, std::move(created));
+}
+
+Task<Result<>> serve_remove(Request& request, const REMOVE3args& args) {
+  const auto& [directory, name] = args.object;
+  request.on_failure_wcc(directory);
+  auto change = co_await request.tree.remove(request.who(), handle_of(directory), text_of(name));
+  co_return reply_removed(request, std::move(change));
+}
+
+Task<Result<>> serve_rmdir(Request& request, const RMDIR3args& args) {
+  const auto& [directory, name] = args.object;
+  request.on_failure_wcc(directory);
+  auto change =
+      co_await request.tree.remove_directory(request.who(), handle_of(directory), text_of(name));
+  co_return reply_removed(request, std::move(change));
+}
+
+Task<Result<>> serve_rename(Request& request, const RENAME3args& args) {
+  request.on_failure_wcc(args.from.dir);
+  request.on_failure_wcc(args.to.dir);
+  auto renamed =
+      co_await request.tree.rename(request.who(), handle_of(args.from.dir), text_of(args.from.name),
+                                   handle_of(args.to.dir), text_of(args.to.name));
+  CO_TRY(renamed);
+  co_return request.reply(xdr_RENAME3resok, {to_wcc(renamed->from), to_wcc(renamed->to)});
+}
+
+Task<Result<>> serve_link(Request& request, const LINK3args& args) {
+  const auto& [directory, name] = args.link;
+  request.on_failure_attributes(args.file);
+  request.on_failure_wcc(directory);
+  auto linked = co_await request.tree.link(request.who(), handle_of(args.file),
+                                           handle_of(directory), text_of(name));
+  CO_TRY(linked);
+  co_return request.reply(xdr_LINK3resok, {to_post_op(linked->file), to_wcc(linked->directory)});
+}
+
+}  // namespace casement::nfsd::v3

@@ -1,0 +1,95 @@
+#include "nfsd/v3/nfs_program.h"
+
+#include "nfsd/v3/procedures.h"
+
+namespace casement::nfsd::v3 {
+namespace {
+
+template <class Args>
+Task<rpc::Outcome> run_procedure(rpc::Call& call, const Export& exported, rpc::Codec<Args> codec,
+                                 Task<Result<>> (*procedure)(Request&, const Args&)) {
+  Args args{};
+  if (!call.arguments.get(codec, args)) co_return rpc::Outcome::kGarbageArguments;
+  Request request(call, exported);
+  const Result<> result = co_await procedure(request, args);
+  if (!result) co_await request.refuse(result.error().code);
+  co_return rpc::Outcome::kSuccess;
+}
+
+Task<rpc::Outcome> no_such_procedure() { co_return rpc::Outcome::kProcedureUnavailable; }
+
+}  // namespace
+
+NfsProgram::NfsProgram(const Export& exported) : Program(NFS_PROGRAM, NFS_V3), export_(exported) {}
+
+Task<rpc::Outcome> NfsProgram::serve(rpc::Call& call) {
+  const auto run = [&](auto codec, auto procedure) {
+    return run_procedure(call, export_, codec, procedure);
+  };
+  switch (call.header.procedure.number) {
+    case NFSPROC3_GETATTR:
+      return run(xdr_GETATTR3args, serve_getattr);
+    case NFSPROC3_SETATTR:
+      return run(xdr_SETATTR3args, serve_setattr);
+    case NFSPROC3_LOOKUP:
+      return run(xdr_LOOKUP3args, serve_lookup);
+    case NFSPROC3_ACCESS:
+      return run(xdr_ACCESS3args, serve_access);
+    case NFSPROC3_READLINK:
+      return run(xdr_READLINK3args, serve_readlink);
+    case NFSPROC3_READ:
+      return run(xdr_READ3args, serve_read);
+    case NFSPROC3_WRITE:
+      return run(xdr_WRITE3args, serve_write);
+    case NFSPROC3_CREATE:
+      return run(xdr_CREATE3args, serve_create);
+    case NFSPROC3_MKDIR:
+      return run(xdr_MKDIR3args, serve_mkdir);
+    case NFSPROC3_SYMLINK:
+      return run(xdr_SYMLINK3args, serve_symlink);
+    case NFSPROC3_MKNOD:
+      return run(xdr_MKNOD3args, serve_mknod);
+    case NFSPROC3_REMOVE:
+      return run(xdr_REMOVE3args, serve_remove);
+    case NFSPROC3_RMDIR:
+      return run(xdr_RMDIR3args, serve_rmdir);
+    case NFSPROC3_RENAME:
+      return run(xdr_RENAME3args, serve_rename);
+    case NFSPROC3_LINK:
+      return run(xdr_LINK3args, serve_link);
+    case NFSPROC3_READDIR:
+      return run(xdr_READDIR3args, serve_readdir);
+    case NFSPROC3_READDIRPLUS:
+      return run(xdr_READDIRPLUS3args, serve_readdirplus);
+    case NFSPROC3_FSSTAT:
+      return run(xdr_FSSTAT3args, serve_fsstat);
+    case NFSPROC3_FSINFO:
+      return run(xdr_FSINFO3args, serve_fsinfo);
+    case NFSPROC3_PATHCONF:
+      return run(xdr_PATHCONF3args, serve_pathconf);
+    case NFSPROC3_COMMIT:
+      return run(xdr_COMMIT3args, serve_commit);
+    default:
+      return no_such_procedure();
+  }
+}
+
+bool NfsProgram::runs_once(const rpc::Call& call) const {
+  switch (call.header.procedure.number) {
+    case NFSPROC3_SETATTR:
+    case NFSPROC3_WRITE:  // or a second run could land on top of newer data
+    case NFSPROC3_CREATE:
+    case NFSPROC3_MKDIR:
+    case NFSPROC3_SYMLINK:
+    case NFSPROC3_MKNOD:
+    case NFSPROC3_REMOVE:
+    case NFSPROC3_RMDIR:
+    case NFSPROC3_RENAME:
+    case NFSPROC3_LINK:
+      return true;
+    default:
+      return false;
+  }
+}
+
+}  // namespace casement::nfsd::v3

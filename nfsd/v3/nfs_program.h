@@ -1,0 +1,20 @@
+#pragma once
+
+#include "nfsd/export.h"
+#include "rpc/program.h"
+
+namespace casement::nfsd::v3 {
+
+// NFS version 3 (RFC 1813).
+class NfsProgram final : public rpc::Program {
+ public:
+  explicit NfsProgram(const Export& exported);
+
+  Task<rpc::Outcome> serve(rpc::Call& call) override;
+  bool runs_once(const rpc::Call& call) const override;
+
+ private:
+  const Export& export_;
+};
+
+}  // namespace casement::nfsd::v3
