@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "transport/address.h"
+
+// Where a server listens and whom it admits, whatever it serves.
+namespace casement::cli {
+
+using Addresses = std::vector<transport::Address>;
+
+// The addresses that --listen names, or 127.0.0.1.
+Result<Addresses> listen_hosts(const std::vector<std::string>& names);
+
+// The subnets that --allow names, or those of the listen addresses.
+Result<std::vector<transport::Subnet>> allowed_subnets(const std::vector<std::string>& names,
+                                                       const Addresses& hosts);
+
+// What one protocol listens on. Within each list, every address has the same port.
+struct Endpoints {
+  Addresses tcp;
+  Addresses rdma;
+};
+
+// Listens on one port of each host, and returns what was bound. Port 0 picks a free one. A host
+// that `listen` has no device for (ENODEV) is left out, with a warning.
+using Listen = std::function<Result<transport::Address>(const transport::Address&)>;
+Result<Addresses> listen_on_each(const Addresses& hosts, uint16_t port, const Listen& listen);
+
+// What to tell clients to connect to: wildcards become this machine's addresses.
+Endpoints reachable(const Endpoints& bound);
+
+}  // namespace casement::cli

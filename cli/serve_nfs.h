@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cli/serve_network.h"
+#include "cli/serve_options.h"
+#include "nfsd/v3/mount_program.h"
+#include "nfsd/v3/nfs_program.h"
+#include "rpc/rpcbind.h"
+#include "rpc/server.h"
+
+namespace casement::cli {
+
+// The NFS side of a server, on the current loop. Destroying it drains it.
+class NfsService : Pinned {
+ public:
+  NfsService(const ServeOptions& options, const std::vector<transport::Subnet>& allowed,
+             store::Tree& tree, transport::Lanes& lanes);
+  ~NfsService();
+
+  Result<> listen(const Addresses& hosts);
+
+  // Such as "nfs-port=2049 rdma-port=20049".
+  std::string ports() const;
+  std::vector<std::string> mount_commands() const;
+
+ private:
+  std::vector<rpc::Program*> programs() { return {&nfs_, &mount_}; }
+  void advertise();
+
+  const ServeOptions& options_;
+  nfsd::Export export_;
+  nfsd::v3::NfsProgram nfs_{export_};
+  nfsd::v3::MountProgram mount_{export_};
+  rpc::Server server_;
+  Endpoints bound_;
+  std::vector<std::unique_ptr<rpc::Advertisement>> advertisements_;
+};
+
+}  // namespace casement::cli

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace casement::cli {
+
+// The flags of `casement serve`, as typed.
+struct ServeOptions {
+  std::string directory;
+  std::vector<std::string> listen;  // empty means loopback
+  uint16_t nfs_port = 2049;
+  uint16_t rdma_port = 20049;
+  std::vector<std::string> allow;  // empty means the subnets of the listen addresses
+  bool read_only = false;
+  bool no_root_squash = false;
+  bool insecure = false;
+  bool no_rpcbind = false;
+  bool direct = false;
+  bool verbose = false;
+  std::string state_directory;  // empty means the export's default
+  unsigned threads = 0;         // 0 means the default
+};
+
+// Serves until SIGTERM or SIGINT. Throws std::runtime_error if it cannot start.
+void serve(const ServeOptions& options);
+
+}  // namespace casement::cli

@@ -1,0 +1,81 @@
+#include "cli/serve_process.h"
+
+#include <fmt/format.h>
+#include <sched.h>
+#include <sodium.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdlib>
+
+#include "core/loop.h"
+
+namespace casement::cli {
+namespace {
+
+// The XDG specification has relative paths ignored.
+std::optional<std::filesystem::path> absolute_path_in(const char* variable) {
+  const char* value = std::getenv(variable);
+  if (value == nullptr || *value != '/') return std::nullopt;
+  return value;
+}
+
+Result<std::filesystem::path> state_home() {
+  if (geteuid() == 0) return "/var/lib";
+  if (const auto home = absolute_path_in("XDG_STATE_HOME")) return *home;
+  if (const auto home = absolute_path_in("HOME")) return *home / ".local/state";
+  return fail(ENOENT,
+              "neither XDG_STATE_HOME nor HOME says where to keep state; pass --state-dir DIR");
+}
+
+}  // namespace
+
+StopSignals::StopSignals() {
+  sigset_t stopping;
+  sigemptyset(&stopping);
+  sigaddset(&stopping, SIGTERM);
+  sigaddset(&stopping, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &stopping, nullptr);
+  signals_ = Fd(signalfd(-1, &stopping, SFD_CLOEXEC | SFD_NONBLOCK));
+  if (!signals_) throw_errno("cannot watch for signals");
+}
+
+void StopSignals::wait() const {
+  bool arrived = false;
+  const Watch watch(signals_.get(), EPOLLIN, [&arrived] { arrived = true; });
+  Loop::current().run_until(arrived);
+}
+
+void prepare_process() {
+  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_MEMLOCK}) {
+    rlimit limit{};
+    getrlimit(resource, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(resource, &limit);
+  }
+  for (const int ignored : {SIGPIPE, SIGXFSZ}) std::signal(ignored, SIG_IGN);
+}
+
+unsigned default_threads() {
+  constexpr int kMostByDefault = 8;
+  cpu_set_t cpus;
+  // This fails only on a machine with more CPUs than the set holds.
+  if (sched_getaffinity(0, sizeof cpus, &cpus) != 0) return kMostByDefault;
+  return static_cast<unsigned>(std::min(CPU_COUNT(&cpus), kMostByDefault));
+}
+
+Result<std::filesystem::path> default_state_directory(const std::filesystem::path& real_export) {
+  auto home = state_home();
+  TRY(home);
+  const std::string& path = real_export.native();
+  std::array<unsigned char, crypto_hash_sha256_BYTES> digest{};
+  crypto_hash_sha256(digest.data(), reinterpret_cast<const unsigned char*>(path.data()),
+                     path.size());
+  return *home / "casement" / fmt::format("{:02x}", fmt::join(std::span(digest).first(8), ""));
+}
+
+}  // namespace casement::cli
