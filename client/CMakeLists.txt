@@ -1,0 +1,1 @@
+casement_library(client casement_rpc)

@@ -1,0 +1,141 @@
+#include "client/url.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+
+namespace casement::client {
+namespace {
+
+constexpr std::string_view kScheme = "nfs://";
+constexpr std::string_view kUrlForm = "nfs://HOST[:PORT]/PATH";
+constexpr uint32_t kLongestTimeoutSeconds = 86400;
+
+// Removes and returns what precedes the first separator, which is dropped.
+std::string_view cut(std::string_view& text, char separator) {
+  const std::string_view head = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(text.size(), head.size() + 1));
+  return head;
+}
+
+std::optional<uint32_t> to_number(std::string_view text, int base) {
+  uint32_t value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, base);
+  if (error != std::errc() || end != text.end()) return std::nullopt;
+  return value;
+}
+
+template <class T>
+Result<> parse_number(std::string_view what, std::string_view text, uint32_t highest, T& into) {
+  const uint32_t value = to_number(text, 10).value_or(0);
+  if (value < 1 || value > highest) {
+    return fail(EINVAL,
+                fmt::format("{} must be a number from 1 to {}, not '{}'", what, highest, text));
+  }
+  into = static_cast<T>(value);
+  return {};
+}
+
+Result<> unescape(std::string_view text, std::string& into) {
+  into.clear();
+  while (text.contains('%')) {
+    into += cut(text, '%');
+    const std::string_view digits = text.substr(0, 2);
+    const uint32_t byte = to_number(digits, 16).value_or(0);
+    if (digits.size() < 2 || byte == 0) {
+      return fail(EINVAL, fmt::format("'%{}' is not an escape from %01 to %ff; write a percent "
+                                      "sign as %25",
+                                      digits));
+    }
+    into += static_cast<char>(byte);
+    text.remove_prefix(2);
+  }
+  into += text;
+  return {};
+}
+
+Result<> parse_authority(std::string_view text, Url& url) {
+  if (text.contains('@')) return fail(EINVAL, "a URL takes no user name; calls carry your own ids");
+  const bool bracketed = text.starts_with('[');
+  const size_t end = std::min(text.find(bracketed ? ']' : ':'), text.size());
+  const std::string_view port = text.substr(std::min(text.size(), bracketed ? end + 1 : end));
+  if ((bracketed && end == text.size()) || (!port.empty() && port.rfind(':') != 0)) {
+    return fail(EINVAL, "write an IPv6 address in brackets, as in nfs://[::1]:2049/PATH");
+  }
+  TRY(unescape(text.substr(0, end).substr(bracketed ? 1 : 0), url.host));
+  if (url.host.empty()) return fail(EINVAL, fmt::format("the host is missing; write {}", kUrlForm));
+  if (port.empty()) return {};
+  return parse_number("the port", port.substr(1), UINT16_MAX, url.port.emplace());
+}
+
+Result<> parse_option(std::string_view name, std::string_view value, Url& url) {
+  if (name == "vers") {
+    if (value != "3") return fail(EINVAL, fmt::format("vers must be 3, not '{}'", value));
+  } else if (name == "proto") {
+    if (value != "rdma" && value != "tcp") {
+      return fail(EINVAL, fmt::format("proto must be rdma or tcp, not '{}'", value));
+    }
+    url.protocol = value == "rdma" ? rpc::Protocol::kRdma : rpc::Protocol::kTcp;
+  } else if (name == "reg") {
+    const Result<transport::Strategy> strategy = transport::parse_strategy(value);
+    if (!strategy) return std::unexpected(strategy.error());
+    url.strategy = *strategy;
+  } else if (name == "mountport") {
+    return parse_number(name, value, UINT16_MAX, url.mount_port.emplace());
+  } else if (name == "timeout") {
+    return parse_number("timeout, in seconds,", value, kLongestTimeoutSeconds, url.timeout);
+  } else {
+    return fail(EINVAL, fmt::format("unknown option '{}'; the options are vers, proto, reg, "
+                                    "mountport and timeout (write a ? in a name as %3F)",
+                                    name));
+  }
+  return {};
+}
+
+Result<> parse_query(std::string_view query, Url& url) {
+  std::set<std::string_view> given;
+  while (!query.empty()) {
+    std::string_view value = cut(query, '&');
+    const std::string_view name = cut(value, '=');
+    TRY(parse_option(name, value, url));
+    if (!given.insert(name).second) {
+      return fail(EINVAL, fmt::format("{} is given twice; keep one", name));
+    }
+  }
+  if (given.contains("reg")) {
+    if (url.protocol == rpc::Protocol::kTcp) {
+      return fail(EINVAL, "reg applies only to RDMA; drop it, or use proto=rdma");
+    }
+    url.protocol = rpc::Protocol::kRdma;
+  }
+  if (!url.protocol && url.port) url.protocol = rpc::Protocol::kTcp;
+  return {};
+}
+
+Result<> parse_parts(std::string_view text, Url& url) {
+  if (!text.starts_with(kScheme)) return fail(EINVAL, fmt::format("write it as {}", kUrlForm));
+  text.remove_prefix(kScheme.size());
+  std::string_view location = cut(text, '?');
+  TRY(parse_authority(cut(location, '/'), url));
+  TRY(unescape(location, url.path));
+  url.path.insert(0, 1, '/');
+  return parse_query(text, url);
+}
+
+}  // namespace
+
+bool is_url(std::string_view text) {
+  const size_t end = text.find("://");
+  return end != std::string_view::npos && text.find('/') > end;
+}
+
+Result<Url> parse_url(std::string_view text) {
+  Url url;
+  const Result<> parsed = parse_parts(text, url);
+  if (!parsed) return fail(EINVAL, fmt::format("bad URL '{}': {}", text, parsed.error().detail));
+  return url;
+}
+
+}  // namespace casement::client
