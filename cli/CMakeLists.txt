@@ -1,0 +1,7 @@
+casement_library(cli casement_client casement_nfsd CLI11::CLI11)
+
+add_executable(casement main.cc)
+target_link_libraries(casement PRIVATE casement_cli PkgConfig::rdma)
+target_compile_definitions(casement PRIVATE CASEMENT_VERSION="${PROJECT_VERSION}")
+set_target_properties(casement PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+install(TARGETS casement)
