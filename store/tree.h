@@ -13,10 +13,11 @@
 namespace casement::store {
 
 class Files;
+class Objects;
 class State;
 
 // Error codes with a meaning of their own. The rest are errno values with the usual one; ESTALE
-// says that a handle's object is gone, or is no longer in the export.
+// says that a handle's object is gone, or is no longer in the export. EAGAIN says to try later.
 inline constexpr int kBadHandle = EBADMSG;      // not a handle of any version that we know
 inline constexpr int kGuardFailed = ECANCELED;  // set_attributes saw another change time
 inline constexpr int kBadCookie = ESPIPE;
@@ -35,14 +36,14 @@ class Tree : Pinned {
   // Blocks. `state` and `files` must outlive the tree.
   static Result<std::unique_ptr<Tree>> open(const std::filesystem::path& directory, State& state,
                                             Files& files, TreeOptions options = {});
-  struct Parts;
-  explicit Tree(std::unique_ptr<Parts> parts);
+  Tree(std::unique_ptr<Objects> objects, const Handle& root, std::filesystem::path real_path,
+       bool read_only);
   ~Tree();
 
-  const Handle& root() const;
-  const std::filesystem::path& real_path() const;
-  const Limits& limits() const;
-  bool read_only() const;
+  const Handle& root() const { return root_; }
+  const std::filesystem::path& real_path() const { return real_path_; }
+  const Limits& limits() const { return limits_; }
+  bool read_only() const { return read_only_; }
 
   Task<Result<Attributes>> attributes(ConstBytes handle);
   Task<Result<Change>> set_attributes(const Credentials& who, ConstBytes handle,
@@ -88,7 +89,11 @@ class Tree : Pinned {
                                std::string_view to_name);
 
  private:
-  std::unique_ptr<Parts> parts_;
+  std::unique_ptr<Objects> objects_;
+  Handle root_;
+  std::filesystem::path real_path_;
+  Limits limits_;
+  bool read_only_;
 };
 
 }  // namespace casement::store

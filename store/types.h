@@ -73,12 +73,16 @@ struct Change {
 };
 
 struct NewTime {
+  bool operator==(const NewTime&) const = default;
+
   enum class Kind : uint8_t { kKeep, kNow, kGiven };
   Kind kind = Kind::kKeep;
   Time time;
 };
 
 struct NewAttributes {
+  bool operator==(const NewAttributes&) const = default;
+
   std::optional<uint32_t> mode;
   std::optional<uint32_t> uid;
   std::optional<uint32_t> gid;

@@ -1,0 +1,223 @@
+#include "store/objects.h"
+
+#include <fcntl.h>
+
+#include <climits>
+
+namespace casement::store {
+namespace {
+
+using PathBuffer = std::array<char, PATH_MAX>;
+
+// Where the kernel has the descriptor's object now. Empty if the path is too long.
+std::string_view current_path(int fd, PathBuffer& buffer) {
+  const ssize_t size = readlink(ProcPath(fd).c_str(), buffer.data(), buffer.size());
+  return {buffer.data(), size < 0 ? 0 : static_cast<size_t>(size)};
+}
+
+}  // namespace
+
+Objects::Objects(Fd root, const Attributes& raw_root, const HandleCodec& codec, Database& database,
+                 Files& files, bool kernel_handles)
+    : root_(std::move(root)),
+      root_inode_(raw_root.file_id),
+      device_(raw_root.file_system_id),
+      codec_(codec),
+      files_(files),
+      places_(database, files, codec.tree(), root_.get(), raw_root),
+      owners_(database, codec.tree()),
+      kernel_handles_(kernel_handles) {}
+
+Objects::~Objects() { files_.cache().close_tree(tree()); }
+
+Objects::Whereabouts Objects::whereabouts(int fd, uint64_t inode) const {
+  if (inode == root_inode_) return Whereabouts::kInside;
+  PathBuffer root_buffer;
+  PathBuffer buffer;
+  const std::string_view root = current_path(root_.get(), root_buffer);
+  const std::string_view path = current_path(fd, buffer);
+  // A file that was opened by handle may have no path yet, and a removed name says nothing of the
+  // file's others.
+  if (root.empty() || path.size() <= 1 || path.ends_with(" (deleted)"))
+    return Whereabouts::kUnknown;
+  const bool below = path.starts_with(root) && path.substr(root.size()).starts_with('/');
+  return below ? Whereabouts::kInside : Whereabouts::kOutside;
+}
+
+Held Objects::cached(ConstBytes handle) {
+  const auto identity = codec_.check(handle);
+  if (!identity) return {};
+  auto node = files_.cache().find(tree(), identity->inode);
+  if (!node || node->identity().incarnation != identity->incarnation) return {};
+  const auto attributes = node->inspect();
+  if (!attributes) return {};
+  return {std::move(node), *attributes};
+}
+
+Result<Held> Objects::resolve(ConstBytes handle) {
+  const auto identity = codec_.check(handle);
+  TRY(identity);
+  // Holding an outdated node keeps its unflushed data open until the new one shares it.
+  auto node = files_.cache().find(tree(), identity->inode);
+  if (node) {
+    if (node->identity().incarnation != identity->incarnation) return fail(ESTALE);
+    const auto attributes = node->inspect();
+    if (attributes) return Held{std::move(node), *attributes};
+    if (attributes.error().code == ESTALE) bury(identity->inode);
+    if (attributes.error().code != kLost) TRY(attributes);
+    files_.cache().retire(tree(), identity->inode);
+  }
+  auto fd = locate(handle, identity->inode);
+  TRY(fd);
+  auto named = describe(std::move(*fd));
+  TRY(named);
+  if (!std::ranges::equal(named->object.handle.bytes(), handle)) return fail(ESTALE);
+  return admit(std::move(*named));
+}
+
+Result<Fd> Objects::locate(ConstBytes handle, uint64_t inode) {
+  if (!kernel_handles_) return places_.open(inode);
+  auto fd = HandleCodec::open_through_kernel(root_.get(), handle);
+  if (!fd) {
+    const int error = fd.error().code;
+    if (error == ESTALE || lacks_descriptors(fd.error())) return fd;
+    if (error == EPERM) kernel_handles_ = false;
+    return places_.open(inode);
+  }
+  const auto raw = attributes_of(fd->get());
+  TRY(raw);
+  if (raw->links == 0) return fail(ESTALE);
+  const Whereabouts where = whereabouts(fd->get(), inode);
+  if (where == Whereabouts::kInside) return fd;
+  if (where == Whereabouts::kOutside && (raw->type == FileType::kDirectory || raw->links == 1)) {
+    return fail(ESTALE);
+  }
+  *fd = Fd();
+  return places_.open(inode);
+}
+
+Result<Held> Objects::resolve_directory(const Credentials& who, ConstBytes handle,
+                                        unsigned wanted) {
+  auto directory = resolve(handle);
+  if (!directory) return directory;
+  if (directory->attributes.type != FileType::kDirectory) return fail(ENOTDIR);
+  if (!directory->permits(who, wanted)) return fail(EACCES);
+  return directory;
+}
+
+Result<Named> Objects::open_child(const Held& directory, const char* name) {
+  auto fd = open_name(directory.fd(), name);
+  if (!fd && fd.error().code == EXDEV) return fail(EACCES);
+  TRY(fd);
+  return describe(std::move(*fd));
+}
+
+Result<Held> Objects::parent_of(const Held& directory) {
+  if (directory.node->inode() == root_inode_) return directory;
+  auto parent = open_child(directory, "..");
+  TRY(parent);
+  // The directory may have left the export since it was checked.
+  if (whereabouts(parent->fd.get(), parent->object.attributes.file_id) != Whereabouts::kInside) {
+    return resolve(parent->object.handle);
+  }
+  return admit(std::move(*parent));
+}
+
+Result<Named> Objects::describe(Fd fd) {
+  auto attributes = attributes_of(fd.get());
+  TRY(attributes);
+  // A btrfs subvolume is no mount point, but has inode numbers of its own.
+  if (attributes->type == FileType::kDirectory && attributes->file_system_id != device_) {
+    return fail(EACCES);
+  }
+  attributes->file_system_id = tree();
+  const auto handle = codec_.make(fd.get(), attributes->file_id);
+  TRY(handle);
+  Named named{std::move(fd), {*handle, *attributes}};
+  if (privileged_ || attributes->uid != own_uid_) return named;
+  const auto owner = owners_.find(HandleCodec::identity_of(*handle));
+  TRY(owner);
+  named.recorded_owner = *owner;
+  if (*owner) {
+    named.object.attributes.uid = (*owner)->uid;
+    named.object.attributes.gid = (*owner)->gid;
+  }
+  return named;
+}
+
+Result<Held> Objects::admit(Named named) {
+  const Identity identity = HandleCodec::identity_of(named.object.handle);
+  const std::scoped_lock lock(lock_of(identity.inode));
+  if (Held held = cached(named.object.handle); held.node) return held;
+  if (!privileged_) {
+    // The owner may have changed before the lock was taken.
+    auto again = describe(std::move(named.fd));
+    TRY(again);
+    named = std::move(*again);
+  }
+  auto node =
+      std::make_shared<Node>(*this, std::move(named.fd), named.object.handle, named.recorded_owner);
+  TRY(node->vouch(named.object.attributes));
+  files_.cache().insert(node);
+  return Held{std::move(node), named.object.attributes};
+}
+
+void Objects::bury(uint64_t inode) {
+  places_.forget(inode);
+  owners_.forget(inode);
+  files_.cache().retire(tree(), inode);
+}
+
+Result<> Objects::record_owner(Node& node, std::optional<Owner> owner) {
+  const std::scoped_lock lock(lock_of(node.inode()));
+  TRY(owners_.record(node.identity(), owner));
+  node.set_recorded_owner(owner);
+  if (const auto other = files_.cache().find(tree(), node.inode()))
+    other->set_recorded_owner(owner);
+  return {};
+}
+
+Result<OpenFile*> Objects::open_data(Node& node, OpenFile::Use use) {
+  auto file = node.share_file();
+  if (!file || (*file)->descriptor(use) >= 0) return file;
+  const int flags = use == OpenFile::Use::kWrite ? O_RDWR : O_RDONLY;
+  auto fd = reopen(node.fd(), flags);
+  if (!fd && fd.error().code == EACCES) fd = reopen_as_owner(node, flags);
+  TRY(fd);
+  (*file)->attach(use, std::move(*fd));
+  return file;
+}
+
+// Without privilege, the only way into a file whose mode shuts its owner out is to lift the mode.
+Result<Fd> Objects::reopen_as_owner(const Node& node, int flags) {
+  const std::scoped_lock lock(lock_of(node.inode()));
+  const auto raw = attributes_of(node.fd());
+  TRY(raw);
+  const ProcPath path(node.fd());
+  const uint32_t needed = flags == O_RDWR ? S_IRUSR | S_IWUSR : S_IRUSR;
+  if (chmod(path.c_str(), raw->mode | needed) < 0) return fail(EACCES);
+  auto fd = reopen(node.fd(), flags);
+  TRY(checked(chmod(path.c_str(), raw->mode)));
+  return fd;
+}
+
+Result<> Objects::act_as(const Credentials& who, Impersonation& scope) const {
+  if (!privileged_) return {};
+  return scope.begin(who);
+}
+
+Task<Result<>> Objects::recover(int error, unsigned& searches) {
+  if (error != kLost) {
+    co_await sleep_for(kShortagePause);
+    co_return Result<>();
+  }
+  // A walk that began before the request may have passed by too early; a second cannot have.
+  constexpr unsigned kEnough = 2;
+  if (searches >= kEnough) co_return fail(ESTALE);
+  const auto walked = co_await places_.search();
+  CO_TRY(walked);
+  searches += *walked ? kEnough : 1;
+  co_return Result<>();
+}
+
+}  // namespace casement::store

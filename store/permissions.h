@@ -1,0 +1,56 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <vector>
+
+#include "core/handles.h"
+#include "core/result.h"
+#include "store/types.h"
+
+// Linux's rules for who may do what, applied to a request's credentials.
+namespace casement::store {
+
+inline bool is_superuser(const Credentials& who) { return who.uid == 0; }
+inline bool acts_as_owner(const Credentials& who, const Attributes& object) {
+  return is_superuser(who) || who.uid == object.uid;
+}
+bool in_group(const Credentials& who, uint32_t gid);
+
+// An object's POSIX access ACL, which is empty if the mode says everything.
+class Acl {
+ public:
+  Result<> load(int fd);
+  // `wanted` is a mask of R_OK, W_OK and X_OK.
+  bool permits(const Credentials& who, const Attributes& object, unsigned wanted) const;
+
+ private:
+  // The attribute's format, little-endian: a version, then the entries.
+  std::vector<unsigned char> bytes_;
+};
+
+bool has_default_acl(int directory);
+
+// The rule of sticky directories.
+Result<> check_unlink(const Credentials& who, const Attributes& directory,
+                      const Attributes& victim);
+Result<> check_new_attributes(const Credentials& who, const Attributes& object,
+                              const NewAttributes& wanted, bool may_write);
+// The mode without the set-id bits that a write or a new owner takes away.
+uint32_t without_set_ids(uint32_t mode);
+
+// Gives this thread a caller's identity towards file systems, until it is destroyed.
+class Impersonation : Pinned {
+ public:
+  static bool possible();
+
+  Impersonation() = default;
+  ~Impersonation();
+  Result<> begin(const Credentials& who);
+
+ private:
+  bool begun_ = false;
+  std::vector<gid_t> own_groups_;
+};
+
+}  // namespace casement::store

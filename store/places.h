@@ -1,0 +1,71 @@
+#pragma once
+
+#include <atomic>
+#include <string>
+#include <vector>
+
+#include "core/sync.h"
+#include "store/database.h"
+#include "store/types.h"
+
+namespace casement::store {
+
+class Files;
+
+// An object is not where it was last seen, and only a search can tell whether it still exists.
+inline constexpr int kLost = ENOMEDIUM;
+
+// The persistent map from an inode to the directory and name where it was last seen. Entries are
+// hints: each is verified on use, and a walk of the export rebuilds them all. Every call but
+// search() blocks.
+class Places : Pinned {
+ public:
+  struct Place {
+    uint64_t inode = 0;
+    uint64_t parent = 0;
+    std::string name;
+    bool only_name = false;  // replaces the inode's other places
+  };
+
+  Places(Database& database, Files& files, uint64_t tree, int root, const Attributes& raw_root);
+
+  void note(std::span<const Place> places);
+  void note(const Place& place) { note(std::span(&place, 1)); }
+  // For an inode that has other names still.
+  void note_unlinked(const Place& place);
+  void note_directory_moved(uint64_t inode);
+  void forget(uint64_t inode);
+
+  // Opens the inode with O_PATH by descending from the root. Fails with ESTALE or kLost.
+  Result<Fd> open(uint64_t inode);
+  // Walks the export and returns true, or waits for a walk that had begun and returns false.
+  // EAGAIN if walks have had their share of time.
+  Task<Result<bool>> search();
+
+ private:
+  Result<std::vector<Place>> places_of(uint64_t inode);
+  Result<Fd> descend(const Place& place);
+  Result<Fd> step(int directory, Place place);
+  Result<> store(std::span<const Place> places);
+  Result<> walk();
+  Result<> walk_directory(uint64_t inode);
+
+  Database& database_;
+  Files& files_;
+  const uint64_t tree_;
+  const int root_;
+  const uint64_t root_inode_;
+  const uint64_t device_;
+  // Marks the entries that were seen since the last walk began.
+  std::atomic<uint64_t> walk_mark_ = 0;
+  // Until a walk has ended, a missing entry may be one that a power loss took.
+  std::atomic<bool> complete_ = false;
+
+  std::mutex mutex_;
+  SharedCondition walked_;
+  bool walking_ = false;
+  std::vector<uint64_t> unvisited_;
+  Clock::time_point rested_at_ = Clock::time_point::min();
+};
+
+}  // namespace casement::store

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <dirent.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <functional>
+
+#include "core/handles.h"
+#include "core/result.h"
+#include "store/types.h"
+
+// System calls as the store uses them.
+namespace casement::store {
+
+inline Result<> checked(long status) {
+  if (status < 0) return fail(errno);
+  return {};
+}
+
+inline Result<Fd> opened(long fd) {
+  if (fd < 0) return fail(errno);
+  return Fd(static_cast<int>(fd));
+}
+
+inline bool lacks_descriptors(const Error& error) {
+  return error.code == EMFILE || error.code == ENFILE;
+}
+
+// Names a descriptor's own object, for calls that refuse O_PATH. It never follows a symlink.
+class ProcPath {
+ public:
+  explicit ProcPath(int fd);
+  const char* c_str() const { return text_.data(); }
+
+ private:
+  std::array<char, 32> text_{};
+};
+
+// Leaves file_system_id as the device number.
+Result<Attributes> attributes_of(int fd);
+
+// Opens one name with O_PATH. A symlink is not followed, and a mount point gives EXDEV.
+Result<Fd> open_name(int directory, const char* name);
+Result<Fd> reopen(int fd, int flags);
+
+// Visits entries from the descriptor's position until `visit` returns false. True at the end.
+Result<bool> read_entries(int directory, const std::function<bool(const dirent64&)>& visit);
+
+inline bool is_dots(std::string_view name) { return name == "." || name == ".."; }
+
+}  // namespace casement::store
