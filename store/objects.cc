@@ -18,7 +18,7 @@ std::string_view current_path(int fd, PathBuffer& buffer) {
 }  // namespace
 
 Objects::Objects(Fd root, const Attributes& raw_root, const HandleCodec& codec, Database& database,
-                 Files& files, bool kernel_handles)
+                 Files& files, const TreeOptions& options)
     : root_(std::move(root)),
       root_inode_(raw_root.file_id),
       device_(raw_root.file_system_id),
@@ -26,7 +26,8 @@ Objects::Objects(Fd root, const Attributes& raw_root, const HandleCodec& codec, 
       files_(files),
       places_(database, files, codec.tree(), root_.get(), raw_root),
       owners_(database, codec.tree()),
-      kernel_handles_(kernel_handles) {}
+      direct_(options.direct),
+      kernel_handles_(options.kernel_handles) {}
 
 Objects::~Objects() { files_.cache().close_tree(tree()); }
 
@@ -184,6 +185,12 @@ Result<OpenFile*> Objects::open_data(Node& node, OpenFile::Use use) {
   auto fd = reopen(node.fd(), flags);
   if (!fd && fd.error().code == EACCES) fd = reopen_as_owner(node, flags);
   TRY(fd);
+  if (direct_) {
+    auto direct = reopen(node.fd(), flags | O_DIRECT);
+    if (!direct && lacks_descriptors(direct.error())) TRY(direct);
+    using enum OpenFile::Use;
+    if (direct) (*file)->attach(use == kWrite ? kDirectWrite : kDirectRead, std::move(*direct));
+  }
   (*file)->attach(use, std::move(*fd));
   return file;
 }

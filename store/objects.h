@@ -8,6 +8,7 @@
 #include "store/node.h"
 #include "store/places.h"
 #include "store/posix.h"
+#include "store/tree.h"
 
 namespace casement::store {
 
@@ -37,7 +38,7 @@ class Objects : Pinned {
   enum class Whereabouts : uint8_t { kInside, kOutside, kUnknown };
 
   Objects(Fd root, const Attributes& raw_root, const HandleCodec& codec, Database& database,
-          Files& files, bool kernel_handles);
+          Files& files, const TreeOptions& options);
   ~Objects();
 
   uint64_t tree() const { return codec_.tree(); }
@@ -48,6 +49,7 @@ class Objects : Pinned {
   // Whether the server can act as its callers. If not, all that it makes belongs to own_uid().
   bool privileged() const { return privileged_; }
   uint32_t own_uid() const { return own_uid_; }
+  bool direct() const { return direct_; }
 
   // Runs `work` on a worker. It runs again if it lacks a descriptor or loses a handle, so it must
   // have all of both before it changes anything.
@@ -92,6 +94,7 @@ class Objects : Pinned {
   Owners owners_;
   const bool privileged_ = Impersonation::possible();
   const uint32_t own_uid_ = geteuid();
+  const bool direct_;
   std::atomic<bool> kernel_handles_;
   std::array<std::recursive_mutex, 256> locks_;
 };

@@ -54,7 +54,9 @@ void OpenFile::leave() {
 template <class Transfer>
 Task<Result<size_t>> OpenFile::in_turn(int fd, Transfer transfer) {
   const bool mixed = descriptor(Use::kDirectRead) >= 0;
-  if (mixed) co_await enter(fd == descriptor(Use::kDirectRead));
+  const bool direct = fd == descriptors_[std::to_underlying(Use::kDirectRead)] ||
+                      fd == descriptor(Use::kDirectWrite);
+  if (mixed) co_await enter(direct);
   auto count = co_await transfer;
   if (mixed) leave();
   co_return count;

@@ -62,8 +62,8 @@ Result<std::unique_ptr<Tree>> Tree::open(const std::filesystem::path& directory,
   }
   const auto handle = codec.make(root->get(), raw->file_id);
   TRY(handle);
-  auto objects = std::make_unique<Objects>(std::move(*root), *raw, codec, state.database(), files,
-                                           options.kernel_handles);
+  auto objects =
+      std::make_unique<Objects>(std::move(*root), *raw, codec, state.database(), files, options);
   return std::make_unique<Tree>(std::move(objects), *handle, std::move(path), options.read_only);
 }
 

@@ -25,6 +25,8 @@ inline constexpr int kBadType = EPROTOTYPE;  // make_special was asked for an or
 
 struct TreeOptions {
   bool read_only = false;
+  // Page-aligned transfers bypass the page cache, where the file system allows that.
+  bool direct = false;
   // False finds objects through the persistent map even where the kernel's handles would work.
   bool kernel_handles = true;
 };

@@ -1,5 +1,6 @@
 // Making files, directories, symlinks and special files.
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/sysmacros.h>
 
 #include <climits>
@@ -20,6 +21,12 @@ struct Recipe {
 
 bool is_device(FileType type) {
   return type == FileType::kBlockDevice || type == FileType::kCharacterDevice;
+}
+
+// Gives this worker a umask of its own. Some containers forbid that, and then a chmod follows.
+void clear_thread_umask() {
+  thread_local bool tried = false;
+  if (!std::exchange(tried, true) && unshare(CLONE_FS) == 0) umask(0);
 }
 
 // One creation, from its checks to its last sync.
@@ -78,6 +85,7 @@ class Creation {
   }
 
   Result<> make() {
+    clear_thread_umask();
     const int at = parent_.fd();
     const char* name = name_.c_str();
     // Set-id bits wait until the owner is settled.
@@ -153,7 +161,7 @@ class Creation {
       syncer = Syncer::open(objects_, *made);
     }
     TRY(syncer);
-    if (data_) {
+    if (data_ && !objects_.direct()) {
       const auto file = node.share_file();
       TRY(file);
       (*file)->attach(OpenFile::Use::kWrite, std::move(data_));
