@@ -10,8 +10,6 @@
 namespace casement {
 namespace {
 
-constexpr size_t kWordBits = 64;
-
 size_t pages_for(size_t bytes) {
   return std::max<size_t>(1, (bytes + kPageBytes - 1) / kPageBytes);
 }
@@ -41,10 +39,9 @@ void Buffer::reset() {
 }
 
 BufferPool::BufferPool(size_t bytes)
-    : arena_(round_up(bytes, kPageBytes)),
-      pages_(pages_for(bytes)),
-      reserved_pages_(pages_ / 16),
-      used_((pages_ + kWordBits - 1) / kWordBits) {}
+    : owned_(round_up(bytes, kPageBytes)), arena_(owned_->bytes()) {}
+
+BufferPool::BufferPool(Bytes arena) : arena_(arena) {}
 
 Task<Buffer> BufferPool::acquire(size_t size, Semaphore* quota) {
   const size_t pages = pages_for(size);

@@ -49,12 +49,20 @@ class BufferPool : Pinned {
   static constexpr size_t kSmallBytes = 16 * kKiB;
 
   explicit BufferPool(size_t bytes);
+  // Lends out whole pages that someone else owns.
+  explicit BufferPool(Bytes arena);
+
+  // The size of a pool that can lend `bytes` at once.
+  static constexpr size_t size_to_hold(size_t bytes) {
+    return round_up(bytes + (bytes / 15) + kPageBytes, kPageBytes);
+  }
 
   // Waits for room. `size` is at most largest(). `quota` counts bytes, and bounds one user's share.
   Task<Buffer> acquire(size_t size, Semaphore* quota = nullptr);
 
-  Bytes arena() const { return arena_.bytes(); }
+  Bytes arena() const { return arena_; }
   size_t largest() const { return arena().size() - (reserved_pages_ * kPageBytes); }
+  bool holds(ConstBytes bytes) const { return lies_within(bytes, arena_); }
   bool has_waiters() const { return waiting_ > 0; }
 
  private:
@@ -64,10 +72,13 @@ class BufferPool : Pinned {
   void mark(size_t first, size_t pages, bool used);
   void give_back(Bytes bytes);
 
-  Arena arena_;
-  size_t pages_;
-  size_t reserved_pages_;
-  std::vector<uint64_t> used_;
+  static constexpr size_t kWordBits = 64;
+
+  std::optional<Arena> owned_;
+  Bytes arena_;
+  size_t pages_ = arena_.size() / kPageBytes;
+  size_t reserved_pages_ = pages_ / 16;
+  std::vector<uint64_t> used_ = std::vector<uint64_t>((pages_ / kWordBits) + 1);
   Semaphore large_turn_{1};
   Condition freed_;
   size_t waiting_ = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <span>
 
@@ -14,6 +15,12 @@ inline constexpr size_t kMiB = 1024 * kKiB;
 inline constexpr size_t kPageBytes = 4 * kKiB;
 
 constexpr size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
+
+inline bool lies_within(ConstBytes part, ConstBytes whole) {
+  const size_t offset =
+      reinterpret_cast<uintptr_t>(part.data()) - reinterpret_cast<uintptr_t>(whole.data());
+  return offset <= whole.size() && part.size() <= whole.size() - offset;
+}
 
 // Copies `from` to the start of `to`, and returns what is left of `to`.
 inline Bytes append(Bytes to, ConstBytes from) {

@@ -3,7 +3,38 @@
 #include <future>
 #include <optional>
 
+#include "core/sync.h"
+
 namespace casement {
+namespace {
+
+struct Excursion : Waiter {
+  Excursion(Loop& away, Task<>& task) : away(away), task(task) {}
+
+  void await_suspend(std::coroutine_handle<> coroutine) {
+    remember(coroutine);
+    away.post(leave);
+  }
+  Task<> run() {
+    co_await task;
+    // Going home destroys this object, so it waits until the group has let go of this task.
+    away.schedule(go_home);
+  }
+
+  Loop& home = Loop::current();
+  Loop& away;
+  Task<>& task;
+  TaskGroup group;
+  Job leave{[this] { group.spawn(run()); }};
+  Job go_home{[this] { home.post(*this); }};
+};
+
+}  // namespace
+
+Task<> run_on(Loop& other, Task<> task) {
+  Excursion excursion(other, task);
+  co_await excursion;
+}
 
 LoopThread::LoopThread() {
   std::promise<Loop*> promise;

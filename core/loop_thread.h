@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "core/loop.h"
+#include "core/task.h"
 
 namespace casement {
 
@@ -22,5 +23,8 @@ class LoopThread : Pinned {
   bool done_ = false;
   std::jthread thread_;
 };
+
+// Runs a task on another loop, and resumes on this one when it has ended.
+Task<> run_on(Loop& other, Task<> task);
 
 }  // namespace casement

@@ -189,31 +189,32 @@ int post_receives(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad) {
 
 extern "C" {
 
-int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
+ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   const Lock lock = lock_world();
   ibv_qp_init_attr& wanted = *qp_init_attr;
-  const auto on_device = [&](const auto* object) {
-    return object != nullptr && object->context == id->verbs;
+  const auto failure = [](int error) -> ibv_qp* {
+    errno = error;
+    return nullptr;
   };
-  if (!on_device(pd) || !on_device(wanted.send_cq) || !on_device(wanted.recv_cq)) {
-    return minus_one_with(refuse(EINVAL, "queue pair needs a PD and CQs of the id's own context"));
+  const auto on_device = [&](const ibv_cq* cq) {
+    return cq != nullptr && cq->context == pd->context;
+  };
+  if (!on_device(wanted.send_cq) || !on_device(wanted.recv_cq) || wanted.qp_type != IBV_QPT_RC ||
+      wanted.srq != nullptr) {
+    return failure(refuse(EINVAL, "a queue pair is RC, with CQs of its PD's context and no SRQ"));
   }
-  if (id->qp != nullptr || wanted.qp_type != IBV_QPT_RC || wanted.srq != nullptr) {
-    return minus_one_with(refuse(EINVAL, "an id takes one RC queue pair, without an SRQ"));
-  }
-  if (device_of(id->verbs).removed) return minus_one_with(EIO);
-  const Profile& profile = profile_of(id->verbs);
+  if (device_of(pd->context).removed) return failure(EIO);
+  const Profile& profile = profile_of(pd->context);
   // No violation: asking is the only way to learn the inline limit.
-  if (!fits_device(wanted.cap, profile)) return minus_one_with(EINVAL);
-  if (const int error = injected_error(Call::kCreateQp)) return minus_one_with(error);
+  if (!fits_device(wanted.cap, profile)) return failure(EINVAL);
   if (wanted.cap.max_inline_data > profile.inline_rounds_up_above) {
     wanted.cap.max_inline_data = profile.max_inline_data;
   }
 
   Qp& qp = world().qps.make();
-  qp.context = id->verbs;
+  qp.context = pd->context;
   qp.qp_context = wanted.qp_context;
-  qp.pd = id->pd = pd;
+  qp.pd = pd;
   qp.send_cq = wanted.send_cq;
   qp.recv_cq = wanted.recv_cq;
   qp.qp_num = ++world().last_qp_number;
@@ -221,14 +222,25 @@ int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   qp.qp_type = IBV_QPT_RC;
   qp.cap = wanted.cap;
   qp.signal_all = wanted.sq_sig_all != 0;
-  qp.id = &as<Id>(id);
   size_queue(qp.sends, qp.cap.max_send_wr, qp.cap.max_send_sge);
   size_queue(qp.receives, qp.cap.max_recv_wr, qp.cap.max_recv_sge);
   qp.inline_data.resize(size_t{qp.cap.max_send_wr} * qp.cap.max_inline_data);
   ++as<Pd>(pd).users;
   ++as<Cq>(qp.send_cq).users;
   ++as<Cq>(qp.recv_cq).users;
-  id->qp = &qp;
+  return &qp;
+}
+
+int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
+  const Lock lock = lock_world();
+  if (id->qp != nullptr || pd == nullptr || pd->context != id->verbs) {
+    return minus_one_with(refuse(EINVAL, "an id takes one queue pair, on a PD of its own context"));
+  }
+  if (const int error = injected_error(Call::kCreateQp)) return minus_one_with(error);
+  id->qp = ibv_create_qp(pd, qp_init_attr);
+  if (id->qp == nullptr) return -1;
+  id->pd = pd;
+  as<Qp>(id->qp).id = &as<Id>(id);
   return 0;
 }
 
