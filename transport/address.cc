@@ -152,4 +152,13 @@ std::vector<Interface> local_interfaces() {
   return interfaces;
 }
 
+std::unexpected<Error> listen_failure(const Address& address, std::string_view protocol, int code) {
+  std::string_view remedy = "choose another address or port";
+  if (code == EADDRINUSE) remedy = "stop the server that has the port, or choose another port";
+  if (code == EADDRNOTAVAIL) remedy = "choose an address that 'ip address' shows";
+  if (code == EACCES) remedy = "choose a port above 1023, or run as root";
+  return fail(code, fmt::format("cannot listen on {} over {}: {}; {}", address.text(), protocol,
+                                errno_text(code), remedy));
+}
+
 }  // namespace casement::transport

@@ -62,4 +62,7 @@ struct Interface {
 // One entry for each address of this machine.
 std::vector<Interface> local_interfaces();
 
+// Explains why binding or listening failed, for `protocol` "TCP" or "RDMA".
+std::unexpected<Error> listen_failure(const Address& address, std::string_view protocol, int code);
+
 }  // namespace casement::transport

@@ -8,6 +8,8 @@
 #include "core/loop_thread.h"
 #include "core/result.h"
 
+struct ibv_context;
+
 namespace casement::transport {
 
 class Device;
@@ -24,6 +26,8 @@ class Lane : Pinned {
   size_t share_bytes() const;
   // Whether some request is waiting for memory.
   bool congested() const;
+  // Null for TCP.
+  const std::shared_ptr<Device>& device() const { return device_; }
   // The local key of the registered pool that holds these bytes.
   uint32_t key_for(ConstBytes bytes) const;
 
@@ -53,18 +57,20 @@ class Lanes : Pinned {
 
   // The lane for a new connection.
   Lane& next_for_tcp();
-  Result<Lane*> next_for(const std::shared_ptr<Device>& device);
+  Result<Lane*> next_for(ibv_context* device);
 
  private:
   struct Rotation {
     std::vector<std::unique_ptr<Lane>> lanes;
     size_t turns = 0;
+
+    Lane& next() { return *lanes[turns++ % lanes.size()]; }
   };
-  Loop& next_loop();
+  Result<> add_lane(Rotation& rotation, ibv_context* context);
+  Loop& loop_for_next_lane(const Rotation& rotation) const;
 
   size_t pool_bytes_;
-  std::map<const Device*, Rotation> rotations_;  // TCP's is under null
-  size_t loop_turns_ = 0;
+  std::map<const ibv_context*, Rotation> rotations_;  // TCP's is under null
   std::vector<std::unique_ptr<LoopThread>> threads_;
 };
 

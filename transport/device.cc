@@ -1,0 +1,65 @@
+#include "transport/device.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace casement::transport {
+
+Result<std::shared_ptr<Device>> Device::open(ibv_context* context) {
+  auto device = std::make_shared<Device>(context);
+  errno = ibv_query_device(context, &device->limits_);
+  if (errno != 0) return verb_failure(*device, "read the device's limits");
+  device->domain_.reset(ibv_alloc_pd(context));
+  if (!device->domain_) return verb_failure(*device, "allocate a protection domain");
+  auto inline_bytes = device->negotiate_inline();
+  TRY(inline_bytes);
+  device->max_inline_bytes_ = *inline_bytes;
+  return device;
+}
+
+// Verbs cannot be asked for the limit: too much just fails the creation of a queue pair.
+Result<uint32_t> Device::negotiate_inline() const {
+  const Owned<ibv_cq, ibv_destroy_cq> queue(ibv_create_cq(context_, 2, nullptr, nullptr, 0));
+  if (!queue) return verb_failure(*this, "create a completion queue");
+  uint32_t granted = 0;
+  uint32_t refused = kMaxTrustedInline + 1;
+  for (uint32_t ask = kMaxTrustedInline; granted + 1 < refused; ask = (granted + refused) / 2) {
+    ibv_qp_init_attr attributes{.send_cq = queue.get(),
+                                .recv_cq = queue.get(),
+                                .cap = {1, 1, 1, 1, ask},
+                                .qp_type = IBV_QPT_RC};
+    const Owned<ibv_qp, ibv_destroy_qp> probe(ibv_create_qp(domain(), &attributes));
+    if (probe && attributes.cap.max_inline_data >= ask) {
+      granted = ask;
+    } else {
+      refused = ask;
+    }
+  }
+  return granted;
+}
+
+bool Device::reports_invalidation(const ibv_wc& completion) const {
+  // rxe passes on the kernel's flag, which to user space means a good checksum.
+  const bool checksums =
+      has_any(IBV_DEVICE_UD_IP_CSUM | IBV_DEVICE_RC_IP_CSUM | IBV_DEVICE_RAW_IP_CSUM);
+  const unsigned flags = checksums ? IBV_WC_WITH_INV : IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK;
+  return (completion.wc_flags & flags) != 0;
+}
+
+std::unexpected<Error> verb_failure(const Device& device, std::string_view action) {
+  const int code = errno != 0 ? errno : EIO;
+  std::string_view remedy = "see the kernel's log for the driver's reason";
+  if (code == ENOMEM) remedy = "raise the limit on locked memory (ulimit -l)";
+  if (code == EMFILE) remedy = "raise the limit on open files (ulimit -n)";
+  return fail(
+      code, fmt::format("{}: cannot {}: {}; {}", device.name(), action, errno_text(code), remedy));
+}
+
+std::unexpected<Error> no_rdma_failure() {
+  return fail(ENODEV,
+              "this machine has no usable RDMA device; load its driver and rdma_ucm and install "
+              "ibverbs-providers, or add a software device with 'rdma link add'");
+}
+
+}  // namespace casement::transport

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+#include <string>
+
+#include "core/bytes.h"
+#include "core/handles.h"
+#include "core/result.h"
+
+namespace casement::transport {
+
+// mlx4 advertises 928 bytes of inline data, and hangs on more than this.
+inline constexpr uint32_t kMaxTrustedInline = 912;
+
+// An RDMA device, with a protection domain of its own. Threads may share it.
+class Device : Pinned {
+ public:
+  static Result<std::shared_ptr<Device>> open(ibv_context* context);
+  explicit Device(ibv_context* context) : context_(context) {}
+
+  ibv_context* context() const { return context_; }
+  ibv_pd* domain() const { return domain_.get(); }
+  const ibv_device_attr& limits() const { return limits_; }
+  std::string name() const { return ibv_get_device_name(context_->device); }
+  uint32_t max_inline_bytes() const { return max_inline_bytes_; }
+
+  bool is_iwarp() const { return context_->device->transport_type == IBV_TRANSPORT_IWARP; }
+  bool has_type1_windows() const { return has_any(IBV_DEVICE_MEM_WINDOW); }
+  bool has_type2_windows() const {
+    return has_any(IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B);
+  }
+  bool can_send_with_invalidate() const {
+    return has_any(IBV_DEVICE_MEM_MGT_EXTENSIONS) || has_type2_windows() || is_iwarp();
+  }
+  // Whether a Receive's completion says that the Send invalidated a key.
+  bool reports_invalidation(const ibv_wc& completion) const;
+
+ private:
+  bool has_any(unsigned flags) const { return (limits_.device_cap_flags & flags) != 0; }
+  Result<uint32_t> negotiate_inline() const;
+
+  ibv_context* context_;
+  Owned<ibv_pd, ibv_dealloc_pd> domain_;
+  ibv_device_attr limits_{};
+  uint32_t max_inline_bytes_ = 0;
+};
+
+// The error for a verb that has just failed and set errno.
+std::unexpected<Error> verb_failure(const Device& device, std::string_view action);
+// The error for a machine on which verbs find nothing to open.
+std::unexpected<Error> no_rdma_failure();
+
+}  // namespace casement::transport

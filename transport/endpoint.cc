@@ -1,0 +1,156 @@
+#include "transport/endpoint.h"
+
+#include <fcntl.h>
+#include <sys/epoll.h>
+
+#include "core/log.h"
+#include "transport/device.h"
+
+namespace casement::transport {
+namespace {
+
+constexpr int kResolveMilliseconds = 4000;
+constexpr int kRdmaBacklog = 1024;
+
+std::unexpected<Error> connect_failure(const Address& server, rdma_cm_event_type type) {
+  const auto explain = [&server](int code, std::string_view why) {
+    return fail(code, fmt::format("cannot connect to {} over RDMA: {}", server.text(), why));
+  };
+  switch (type) {
+    case RDMA_CM_EVENT_ADDR_ERROR:
+      return explain(ENODEV, "no RDMA device here reaches it; use its address on the RDMA network");
+    case RDMA_CM_EVENT_REJECTED:
+      return explain(ECONNREFUSED,
+                     "refused; check that a server listens on that port and allows this host");
+    default:
+      return explain(EHOSTUNREACH, fmt::format("{}; check that the server has RDMA and that the "
+                                               "link is up",
+                                               rdma_event_str(type)));
+  }
+}
+
+std::unexpected<Error> no_device_for(const Address& address) {
+  return fail(ENODEV, fmt::format("no RDMA device has the address {}; listen on one that "
+                                  "'casement devices' shows",
+                                  address.host_text()));
+}
+
+}  // namespace
+
+void make_nonblocking(int fd) { fcntl(fd, F_SETFL, O_NONBLOCK); }
+
+Result<> Endpoint::open_channel() {
+  channel_.reset(rdma_create_event_channel());
+  if (!channel_ && (errno == EMFILE || errno == ENFILE)) {
+    return fail(EMFILE, "out of descriptors; raise the limit on open files (ulimit -n)");
+  }
+  if (!channel_) return no_rdma_failure();
+  make_nonblocking(channel_->fd);
+  return {};
+}
+
+Result<std::unique_ptr<Endpoint>> Endpoint::create() {
+  auto endpoint = std::make_unique<Endpoint>();
+  TRY(endpoint->open_channel());
+  rdma_cm_id* id = nullptr;
+  if (rdma_create_id(endpoint->channel_.get(), &id, nullptr, RDMA_PS_TCP) != 0) return fail(errno);
+  endpoint->id_.reset(id);
+  return endpoint;
+}
+
+Result<std::unique_ptr<Endpoint>> Endpoint::adopt(CmEvent request) {
+  auto endpoint = std::make_unique<Endpoint>();
+  endpoint->id_.reset(request.id);
+  endpoint->remote_ = Address(rdma_get_peer_addr(request.id));
+  endpoint->request_ = std::move(request);
+  TRY(endpoint->open_channel());
+  if (rdma_migrate_id(endpoint->id(), endpoint->channel_.get()) != 0) return fail(errno);
+  return endpoint;
+}
+
+Task<Result<std::unique_ptr<Endpoint>>> Endpoint::resolve(Address server, Clock::duration timeout) {
+  auto created = create();
+  CO_TRY(created);
+  Endpoint& endpoint = **created;
+  endpoint.remote_ = server;
+  if (rdma_resolve_addr(endpoint.id(), nullptr, const_cast<sockaddr*>(server.raw()),
+                        kResolveMilliseconds) != 0) {
+    co_return connect_failure(server, RDMA_CM_EVENT_ADDR_ERROR);
+  }
+  CO_TRY(co_await endpoint.expect(RDMA_CM_EVENT_ADDR_RESOLVED, timeout));
+  if (rdma_resolve_route(endpoint.id(), kResolveMilliseconds) != 0) {
+    co_return connect_failure(server, RDMA_CM_EVENT_ROUTE_ERROR);
+  }
+  CO_TRY(co_await endpoint.expect(RDMA_CM_EVENT_ROUTE_RESOLVED, timeout));
+  co_return std::move(created);
+}
+
+void Endpoint::watch(std::function<void(CmEvent)> handler) {
+  handler_ = std::move(handler);
+  if (!watch_) watch_.emplace(channel_->fd, EPOLLIN, [this] { deliver_one(); });
+}
+
+// One event a turn, so that whoever it wakes can set the handler for the next.
+void Endpoint::deliver_one() {
+  rdma_cm_event* raw = nullptr;
+  if (rdma_get_cm_event(channel_.get(), &raw) != 0) return;
+  CmEvent event{raw->event, raw->status, raw->id, raw->param.conn.initiator_depth};
+  if (const auto* data = static_cast<const std::byte*>(raw->param.conn.private_data)) {
+    event.private_data.assign(data, data + raw->param.conn.private_data_len);
+  }
+  rdma_ack_cm_event(raw);
+  handler_(std::move(event));
+}
+
+Task<Result<CmEvent>> Endpoint::expect(rdma_cm_event_type type, Clock::duration timeout) {
+  std::optional<CmEvent> event;
+  Condition settled;
+  Timer timer([&settled] { settled.notify_all(); });
+  timer.start(timeout);
+  watch([&event, &settled](CmEvent arrived) {
+    event = std::move(arrived);
+    settled.notify_all();
+  });
+  co_await settled.wait();
+  watch_.reset();
+  if (!event) co_return connect_failure(remote_, RDMA_CM_EVENT_UNREACHABLE);
+  if (event->type != type) co_return connect_failure(remote_, event->type);
+  co_return std::move(*event);
+}
+
+void Endpoint::reject(ConstBytes private_data) const {
+  rdma_reject(id(), private_data.data(), static_cast<uint8_t>(private_data.size()));
+}
+
+Result<std::unique_ptr<RdmaListener>> RdmaListener::create(const Address& address,
+                                                           Handler handler) {
+  auto endpoint = Endpoint::create();
+  TRY(endpoint);
+  rdma_cm_id* id = (*endpoint)->id();
+  int only_this_family = 1;
+  rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only_this_family, sizeof(int));
+  if (rdma_bind_addr(id, const_cast<sockaddr*>(address.raw())) != 0) {
+    return errno == ENODEV ? no_device_for(address) : listen_failure(address, "RDMA", errno);
+  }
+  // The kernel takes a loopback address for a wildcard, and would listen on every device.
+  if (id->verbs == nullptr && !address.is_wildcard()) return no_device_for(address);
+  if (rdma_listen(id, kRdmaBacklog) != 0) return listen_failure(address, "RDMA", errno);
+
+  (*endpoint)->watch([address, handler = std::move(handler)](CmEvent event) {
+    if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+      log::error("the RDMA device of {} is gone; restart the server once it is back",
+                 address.text());
+    }
+    if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST) return;
+    if (auto adopted = Endpoint::adopt(std::move(event))) {
+      handler(std::move(*adopted));
+    } else {
+      log::warning("refused an RDMA connection: {}", adopted.error().message());
+    }
+  });
+  auto listener = std::make_unique<RdmaListener>();
+  listener->endpoint_ = std::move(*endpoint);
+  return listener;
+}
+
+}  // namespace casement::transport

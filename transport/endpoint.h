@@ -1,0 +1,74 @@
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "core/bytes.h"
+#include "core/sync.h"
+#include "transport/address.h"
+
+namespace casement::transport {
+
+// A connection manager's event, copied and already acknowledged.
+struct CmEvent {
+  rdma_cm_event_type type{};
+  int status = 0;
+  rdma_cm_id* id = nullptr;
+  uint8_t initiator_depth = 0;
+  std::vector<std::byte> private_data;
+};
+
+// An RDMA connection manager id with an event channel of its own. It may move between threads until
+// it is watched.
+class Endpoint : Pinned {
+ public:
+  static Result<std::unique_ptr<Endpoint>> create();
+  // Takes over the id of a connection request. Destroying it unaccepted rejects the request.
+  static Result<std::unique_ptr<Endpoint>> adopt(CmEvent request);
+  // Finds the device and the route to a server.
+  static Task<Result<std::unique_ptr<Endpoint>>> resolve(Address server, Clock::duration timeout);
+
+  // Delivers events on the current loop, to this handler alone. It must not destroy the endpoint.
+  void watch(std::function<void(CmEvent)> handler);
+  // Waits for the next step of connecting, and explains anything else.
+  Task<Result<CmEvent>> expect(rdma_cm_event_type type, Clock::duration timeout);
+  void reject(ConstBytes private_data = {}) const;
+
+  rdma_cm_id* id() const { return id_.get(); }
+  const Address& remote() const { return remote_; }
+  Address local() const { return Address(rdma_get_local_addr(id())); }
+  // What an adopted endpoint's peer asked for.
+  const CmEvent& request() const { return request_; }
+
+ private:
+  Result<> open_channel();
+  void deliver_one();
+
+  Owned<rdma_event_channel, rdma_destroy_event_channel> channel_;
+  Owned<rdma_cm_id, rdma_destroy_id> id_;
+  Address remote_;
+  CmEvent request_;
+  std::function<void(CmEvent)> handler_;
+  std::optional<Watch> watch_;
+};
+
+// Hands each connection request on an address to a callback, on the current loop.
+class RdmaListener : Pinned {
+ public:
+  using Handler = std::function<void(std::unique_ptr<Endpoint>)>;
+
+  // Fails with ENODEV where no RDMA device serves the address.
+  static Result<std::unique_ptr<RdmaListener>> create(const Address& address, Handler handler);
+
+  Address address() const { return endpoint_->local(); }
+
+ private:
+  std::unique_ptr<Endpoint> endpoint_;
+};
+
+void make_nonblocking(int fd);
+
+}  // namespace casement::transport

@@ -1,0 +1,131 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/buffer_pool.h"
+#include "transport/endpoint.h"
+#include "transport/region.h"
+
+namespace casement::transport {
+
+// Bytes of the peer's memory.
+struct Segment {
+  uint32_t key = 0;
+  uint32_t length = 0;
+  uint64_t address = 0;
+  bool operator==(const Segment&) const = default;
+};
+
+// A reliable RDMA connection on the current loop.
+//
+// To send, await reserve(n), queue at most n requests, and await finish(n), with no suspension in
+// between. All of a turn's requests leave in one post. When finish() returns, with or without an
+// error, the device is done with their memory.
+class QueuePair : Pinned {
+ public:
+  // A message in a Receive buffer, which is the owner's until it reposts it.
+  struct Message {
+    Bytes bytes;
+    std::optional<uint32_t> invalidated_key;
+  };
+
+  class Owner {
+   public:
+    virtual void on_message(Message message) = 0;
+    // The last moment to free the windows that are bound to the queue pair.
+    virtual void on_closing() {}
+
+   protected:
+    ~Owner() = default;
+  };
+
+  struct Options {
+    uint32_t receives = 0;
+    uint32_t receive_bytes = 0;
+  };
+
+  static constexpr size_t kSendSlots = 256;
+
+  QueuePair(std::unique_ptr<Endpoint> endpoint, std::shared_ptr<Device> device, Owner& owner);
+  ~QueuePair();
+
+  // Creates the queues and posts every Receive. Accept or connect next.
+  Result<> open(Options options);
+  Result<> accept(ConstBytes private_data);
+  // Returns the server's private data.
+  Task<Result<std::vector<std::byte>>> connect(ConstBytes private_data, Clock::duration timeout);
+
+  void repost(const Message& message);
+
+  [[nodiscard]] Semaphore::Acquire reserve(size_t slots) { return slots_.acquire(slots); }
+  void send(ConstBytes message, uint32_t local_key, std::optional<uint32_t> invalidate = {});
+  void write(ConstBytes from, uint32_t local_key, const Segment& to);
+  void read(Bytes into, uint32_t local_key, const Segment& from);
+  // Binds a window of either type, and returns its new key.
+  uint32_t bind(ibv_mw* window, const ibv_mw_bind_info& range);
+  void invalidate(uint32_t key);
+  Task<Result<>> finish(size_t slots);
+
+  // The first reason given is the one that stays.
+  void close(Error why);
+  // Returns once the peer can reach no memory through this connection.
+  Task<> closed();
+
+  const std::optional<Error>& failure() const { return failure_; }
+  const Device& device() const { return *device_; }
+  const Endpoint& endpoint() const { return *endpoint_; }
+  // Whether the peer agreed to serve RDMA Reads.
+  bool can_read() const { return endpoint_->request().initiator_depth > 0; }
+
+ private:
+  // Work requests waiting for the end of the turn, each with its one scatter entry.
+  template <class Request>
+  struct Chain {
+    Request& add(ConstBytes bytes, uint32_t local_key);
+    std::vector<Request> requests;
+    std::vector<ibv_sge> entries;
+  };
+  struct Batch : ListHook {
+    uint64_t last_request = 0;
+    Condition ended;
+  };
+
+  ibv_send_wr& queue(ibv_wr_opcode opcode, ConstBytes bytes = {}, uint32_t local_key = 0);
+  void post();
+  void watch_connection();
+  void on_notification();
+  void keep_polling();
+  bool poll();
+  void complete(const ibv_wc& completion);
+  void tear_down();
+
+  std::shared_ptr<Device> device_;
+  std::unique_ptr<Endpoint> endpoint_;
+  Owner& owner_;
+  Options options_;
+  std::optional<Arena> receive_memory_;
+  Region receive_region_;
+  Owned<ibv_comp_channel, ibv_destroy_comp_channel> channel_;
+  Owned<ibv_cq, ibv_destroy_cq> completions_;
+  std::optional<Watch> watch_;
+  ibv_qp* queues_ = nullptr;
+
+  Semaphore slots_{kSendSlots};
+  Chain<ibv_send_wr> sends_;
+  Chain<ibv_recv_wr> receives_;
+  uint64_t last_queued_ = 0;
+  uint64_t last_batched_ = 0;
+  uint64_t last_completed_ = 0;
+  List<Batch> batches_;
+
+  bool armed_ = false;
+  Clock::time_point last_activity_;
+  std::optional<Error> failure_;
+  Condition torn_down_;
+  Job post_job_{[this] { post(); }};
+  Job poll_job_{[this] { keep_polling(); }};
+  Job tear_down_job_{[this] { tear_down(); }};
+};
+
+}  // namespace casement::transport

@@ -1,0 +1,241 @@
+#include "transport/tcp.h"
+
+#include <netinet/tcp.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <boost/container/static_vector.hpp>
+#include <random>
+
+#include "core/log.h"
+
+namespace casement::transport {
+namespace {
+
+// Larger reads bypass the staging buffer: the copy would cost more than the call that it saves.
+constexpr size_t kDirectReadBytes = 16 * kKiB;
+constexpr size_t kPiecesPerSend = 256;
+// The range that Linux's own NFS client uses.
+constexpr unsigned kFirstReservedPort = 665;
+constexpr unsigned kReservedPorts = IPPORT_RESERVED - kFirstReservedPort;
+
+void set_option(const Fd& socket, int level, int name, int value = 1) {
+  setsockopt(socket.get(), level, name, &value, sizeof value);
+}
+
+Fd open_socket(const Address& address) {
+  return Fd(socket(address.raw()->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+Address bound_address(const Fd& socket) {
+  sockaddr_in6 raw{};
+  socklen_t size = sizeof raw;
+  getsockname(socket.get(), reinterpret_cast<sockaddr*>(&raw), &size);
+  return Address(reinterpret_cast<sockaddr*>(&raw));
+}
+
+// Where no reserved port can be had the server decides whether an ordinary one will do.
+Result<Fd> start_connecting(const Address& server) {
+  const unsigned start = std::random_device()() % kReservedPorts;
+  for (unsigned attempt = 0; attempt <= kReservedPorts; ++attempt) {
+    Fd socket = open_socket(server);
+    if (!socket) return fail(errno);
+    if (attempt < kReservedPorts) {
+      const auto port =
+          static_cast<uint16_t>(kFirstReservedPort + ((start + attempt) % kReservedPorts));
+      const sockaddr_in6 any{.sin6_family = server.raw()->sa_family, .sin6_port = htons(port)};
+      // Without reuse, a script's few hundred short runs would leave every port in TIME_WAIT.
+      set_option(socket, SOL_SOCKET, SO_REUSEADDR);
+      if (bind(socket.get(), reinterpret_cast<const sockaddr*>(&any), server.size()) != 0) {
+        if (errno == EADDRINUSE) continue;
+        attempt = kReservedPorts;
+      }
+    }
+    if (connect(socket.get(), server.raw(), server.size()) == 0 || errno == EINPROGRESS)
+      return socket;
+    if (errno != EADDRNOTAVAIL) return fail(errno);
+  }
+  return fail(EADDRNOTAVAIL);
+}
+
+Task<int> finish_connecting(const Fd& socket, Clock::duration timeout) {
+  Condition settled;
+  const Watch watch(socket.get(), EPOLLOUT, [&settled] { settled.notify_all(); });
+  Timer timer([&settled] { settled.notify_all(); });
+  timer.start(timeout);
+  co_await settled.wait();
+  int code = ETIMEDOUT;
+  socklen_t size = sizeof code;
+  if (watch.events() != 0) getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &code, &size);
+  co_return code;
+}
+
+}  // namespace
+
+TcpStream::TcpStream(Fd socket)
+    : socket_(std::move(socket)),
+      watch_(socket_.get(), EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, [this] { on_events(); }) {
+  set_option(socket_, IPPROTO_TCP, TCP_NODELAY);
+  // Notices a vanished peer after about two minutes.
+  set_option(socket_, SOL_SOCKET, SO_KEEPALIVE);
+  set_option(socket_, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+  set_option(socket_, IPPROTO_TCP, TCP_KEEPINTVL, 7);
+}
+
+Task<Result<std::unique_ptr<TcpStream>>> TcpStream::connect(Address server,
+                                                            Clock::duration timeout) {
+  Result<Fd> socket = start_connecting(server);
+  int code = socket ? 0 : socket.error().code;
+  if (socket) code = co_await finish_connecting(*socket, timeout);
+  if (code == 0) co_return std::make_unique<TcpStream>(std::move(*socket));
+  co_return fail(code, fmt::format("cannot connect to {} over TCP: {}; check that a server listens "
+                                   "on that address and port",
+                                   server.text(), errno_text(code)));
+}
+
+void TcpStream::on_events() {
+  peer_finished_ |= (watch_.events() & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
+  readable_ |= peer_finished_ || (watch_.events() & EPOLLIN) != 0;
+  if (readable_) changed_.notify_all();
+  if (!writes_.empty()) Loop::current().defer(flush_job_);
+}
+
+Task<Result<>> TcpStream::read(Bytes into) {
+  while (!into.empty()) {
+    if (failure_) co_return std::unexpected(*failure_);
+    if (reading_stopped_) co_return fail(ECANCELED);
+    if (!staged_.empty()) {
+      const size_t count = std::min(into.size(), staged_.size());
+      into = append(into, staged_.first(count));
+      staged_ = staged_.subspan(count);
+    } else if (readable_) {
+      const bool direct = into.size() >= kDirectReadBytes;
+      Result<size_t> count = receive(direct ? into : staging_.bytes());
+      CO_TRY(count);
+      if (direct) {
+        into = into.subspan(*count);
+      } else {
+        staged_ = staging_.bytes().first(*count);
+      }
+    } else {
+      co_await changed_.wait();
+    }
+  }
+  co_return Result<>();
+}
+
+Result<size_t> TcpStream::receive(Bytes into) {
+  const ssize_t count = recv(socket_.get(), into.data(), into.size(), 0);
+  if (count == 0) return fail(ECONNRESET);
+  if (count < 0 && errno != EAGAIN) return fail(errno);
+  const size_t received = count > 0 ? static_cast<size_t>(count) : 0;
+  // A short read has emptied the socket, and more data will be a new edge.
+  readable_ = received == into.size() || (peer_finished_ && received > 0);
+  return received;
+}
+
+Task<Result<>> TcpStream::write(std::span<ConstBytes> pieces) {
+  if (failure_) co_return std::unexpected(*failure_);
+  Write write;
+  write.pieces = pieces;
+  if (writes_.empty()) Loop::current().defer(flush_job_);
+  writes_.push_back(write);
+  co_await write.ended.wait();
+  if (!write.pieces.empty()) co_return std::unexpected(*failure_);
+  co_return Result<>();
+}
+
+void TcpStream::flush() {
+  while (!writes_.empty()) {
+    boost::container::static_vector<iovec, kPiecesPerSend> vectors;
+    for (auto write = writes_.begin(); write != writes_.end() && vectors.size() < kPiecesPerSend;
+         ++write) {
+      const size_t room = kPiecesPerSend - vectors.size();
+      for (const ConstBytes piece : write->pieces.first(std::min(room, write->pieces.size()))) {
+        vectors.push_back({const_cast<std::byte*>(piece.data()), piece.size()});
+      }
+    }
+    const msghdr message{.msg_iov = vectors.data(), .msg_iovlen = vectors.size()};
+    const ssize_t sent = sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
+    if (sent < 0) {
+      if (errno != EAGAIN) close({errno});
+      return;
+    }
+    advance(static_cast<size_t>(sent));
+  }
+}
+
+void TcpStream::advance(size_t sent) {
+  while (!writes_.empty()) {
+    Write& write = writes_.front();
+    for (; !write.pieces.empty(); write.pieces = write.pieces.subspan(1)) {
+      ConstBytes& piece = write.pieces.front();
+      if (sent < piece.size()) {
+        piece = piece.subspan(sent);
+        return;
+      }
+      sent -= piece.size();
+    }
+    writes_.pop_front();
+    write.ended.notify_all();
+  }
+}
+
+void TcpStream::stop_reading() {
+  reading_stopped_ = true;
+  changed_.notify_all();
+}
+
+void TcpStream::close(Error why) {
+  if (failure_) return;
+  failure_ = std::move(why);
+  shutdown(socket_.get(), SHUT_RDWR);
+  changed_.notify_all();
+  writes_.clear_and_dispose([](Write* write) { write->ended.notify_all(); });
+}
+
+Result<std::unique_ptr<TcpListener>> TcpListener::create(const Address& address, Handler handler) {
+  Fd socket = open_socket(address);
+  if (!socket) return listen_failure(address, "TCP", errno);
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR);
+  if (address.is_ipv6()) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY);
+  if (bind(socket.get(), address.raw(), address.size()) != 0 ||
+      listen(socket.get(), SOMAXCONN) != 0) {
+    return listen_failure(address, "TCP", errno);
+  }
+  return std::make_unique<TcpListener>(std::move(socket), std::move(handler));
+}
+
+TcpListener::TcpListener(Fd socket, Handler handler)
+    : socket_(std::move(socket)), handler_(std::move(handler)) {
+  start_watching();
+}
+
+Address TcpListener::address() const { return bound_address(socket_); }
+
+void TcpListener::start_watching() {
+  watch_.emplace(socket_.get(), EPOLLIN, [this] { accept_one(); });
+}
+
+void TcpListener::accept_one() {
+  sockaddr_in6 raw{};
+  socklen_t size = sizeof raw;
+  auto* remote = reinterpret_cast<sockaddr*>(&raw);
+  Fd socket(accept4(socket_.get(), remote, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (socket) {
+    short_of_descriptors_ = false;
+    const Address local = bound_address(socket);
+    handler_(std::move(socket), Address(remote), local);
+  } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
+    if (!std::exchange(short_of_descriptors_, true)) {
+      log::warning("new connections must wait: {}; raise the limit on open files (ulimit -n)",
+                   errno_text(errno));
+    }
+    // The connection stays queued, and watching it would spin.
+    pause_.start(std::chrono::milliseconds(100));
+    watch_.reset();
+  }
+}
+
+}  // namespace casement::transport

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "core/buffer_pool.h"
+#include "core/sync.h"
+#include "transport/address.h"
+
+namespace casement::transport {
+
+// A TCP connection on the current loop, for one reading task and any number of writing ones. One
+// system call reads all the small messages that have arrived, and one writes all of a turn's.
+class TcpStream : Pinned {
+ public:
+  explicit TcpStream(Fd socket);
+  // Uses a reserved source port if this process may.
+  static Task<Result<std::unique_ptr<TcpStream>>> connect(Address server, Clock::duration timeout);
+
+  // Fills all of `into`. The end of the stream is ECONNRESET.
+  Task<Result<>> read(Bytes into);
+  // Sends the pieces together, after those of earlier calls, and consumes their spans as it goes.
+  Task<Result<>> write(std::span<ConstBytes> pieces);
+  // Fails reads from now on, but lets writes finish.
+  void stop_reading();
+  // Fails everything. The first reason given is the one that stays.
+  void close(Error why);
+
+  const std::optional<Error>& failure() const { return failure_; }
+
+ private:
+  struct Write : ListHook {
+    std::span<ConstBytes> pieces;
+    Condition ended;
+  };
+  void on_events();
+  Result<size_t> receive(Bytes into);
+  void flush();
+  void advance(size_t sent);
+
+  Fd socket_;
+  std::optional<Error> failure_;
+  Arena staging_{64 * kKiB};
+  Bytes staged_;
+  bool readable_ = true;
+  bool peer_finished_ = false;
+  bool reading_stopped_ = false;
+  Condition changed_;
+  List<Write> writes_;
+  Job flush_job_{[this] { flush(); }};
+  Watch watch_;
+};
+
+// Hands each connection on an address to a callback, on the current loop.
+class TcpListener : Pinned {
+ public:
+  using Handler = std::function<void(Fd socket, const Address& remote, const Address& local)>;
+
+  static Result<std::unique_ptr<TcpListener>> create(const Address& address, Handler handler);
+  TcpListener(Fd socket, Handler handler);
+
+  Address address() const;
+
+ private:
+  void start_watching();
+  void accept_one();
+
+  Fd socket_;
+  Handler handler_;
+  std::optional<Watch> watch_;
+  Timer pause_{[this] { start_watching(); }};
+  bool short_of_descriptors_ = false;
+};
+
+}  // namespace casement::transport
