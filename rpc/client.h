@@ -71,6 +71,7 @@ class ClientCall : Pinned {
   // For the transports.
   uint32_t xid() const { return header_.xid; }
   Bytes sink() const { return sink_; }
+  bool bulk_inline() const { return bulk_inline_; }
   Bytes reply_space() const { return reply_space_; }
 
   Encoder arguments;
@@ -81,6 +82,7 @@ class ClientCall : Pinned {
   CallHeader header_;
   Buffer buffer_;
   Bytes sink_;
+  bool bulk_inline_ = false;
   Bytes reply_space_;
 };
 

@@ -14,7 +14,7 @@ struct Procedure {
   uint32_t program = 0;
   uint32_t version = 0;
   uint32_t number = 0;
-  bool operator==(const Procedure&) const = default;
+  auto operator<=>(const Procedure&) const = default;
 };
 
 // AUTH_SYS. Where they are optional, none means AUTH_NONE.

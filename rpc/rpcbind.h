@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include "rpc/client.h"
 #include "rpc/program.h"
 
@@ -16,13 +14,13 @@ class Advertisement : Pinned {
   // Fails with ENOENT where no rpcbind runs, and with EEXIST where a live server has the entry.
   static Result<std::unique_ptr<Advertisement>> create(const Program& program,
                                                        const transport::Address& tcp_address);
-  Advertisement(const Program& program, std::vector<const char*> networks)
-      : program_(program), networks_(std::move(networks)) {}
+  Advertisement(const Program& program, const char* network)
+      : program_(program), network_(network) {}
   ~Advertisement();
 
  private:
   const Program& program_;
-  std::vector<const char*> networks_;
+  const char* network_;
 };
 
 }  // namespace casement::rpc

@@ -1,0 +1,184 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "rpc/call_chunks.h"
+#include "rpc/requester.h"
+
+namespace casement::rpc {
+namespace {
+
+using transport::QueuePair;
+
+// Bounds the calls in flight by what the server last granted.
+class Credits {
+ public:
+  Semaphore::Acquire take() { return free_.acquire(); }
+  void give_back() {
+    if (owed_ > 0) {
+      --owed_;
+    } else {
+      free_.release();
+    }
+  }
+  void grant(uint32_t credits) {
+    for (; granted_ < credits; ++granted_) give_back();
+    for (; granted_ > credits; --granted_) {
+      if (!free_.try_acquire()) ++owed_;
+    }
+  }
+
+ private:
+  uint32_t granted_ = 1;  // until the first reply
+  uint32_t owed_ = 0;
+  Semaphore free_{granted_};
+};
+
+// frmr may lock every byte a second time, so a connection takes under half of what is left.
+size_t affordable(size_t wanted, size_t least, size_t sixteenths) {
+  const size_t share = transport::lockable_bytes() / 16 * sixteenths;
+  return round_up(std::max(std::min(wanted, share), least), kPageBytes);
+}
+
+class RdmaRequester final : public Requester, QueuePair::Owner {
+ public:
+  RdmaRequester(const ClientOptions& options, std::unique_ptr<transport::Endpoint> endpoint,
+                std::shared_ptr<transport::Device> device, transport::Strategy strategy)
+      : Requester(options),
+        strategy_(strategy),
+        data_bytes_(affordable(options.data_bytes, BufferPool::size_to_hold(kMaxTransferBytes), 5)),
+        memory_(data_bytes_ +
+                affordable(BufferPool::size_to_hold(2 * kMaxMessageBytes), 256 * kKiB, 2)),
+        queues_(std::move(endpoint), std::move(device), *this) {}
+
+  Task<Result<>> connect() {
+    // Linux's server sends up to 4096 bytes inline whatever it is told.
+    CO_TRY(queues_.open({options.max_calls, kMaxInlineBytes}));
+    auto region = transport::Region::create(queues_.device(), sends_.arena(), 0);
+    CO_TRY(region);
+    sends_region_ = std::move(*region);
+    auto registration = transport::Registration::create(strategy_, queues_, memory_.bytes());
+    CO_TRY(registration);
+    registration_ = std::move(*registration);
+
+    const RdmaOffer ours{registration_->peer_may_invalidate(), options.inline_bytes,
+                         options.inline_bytes};
+    const auto private_data = ours.encode();
+    auto answer = co_await queues_.connect(private_data, options.timeout);
+    CO_TRY(answer);
+    const RdmaOffer theirs = RdmaOffer::parse(*answer);
+    limits_ = {std::min(ours.send_bytes, theirs.receive_bytes),
+               std::min(ours.receive_bytes, theirs.send_bytes), options.segment_bytes};
+    co_return Result<>();
+  }
+
+  BufferPool& data_pool() override { return data_; }
+
+  std::string description() const override {
+    return fmt::format("rdma on {}, reg={}", queues_.device().name(), name_of(strategy_));
+  }
+
+  Task<> close() override {
+    abort({ECANCELED, "it was closed"});
+    return queues_.closed();
+  }
+
+ private:
+  struct PendingChunks : Pending {
+    PendingChunks(Requester& requester, ClientCall& call, CallChunks& chunks)
+        : Pending(requester, call), chunks(chunks) {}
+    CallChunks& chunks;
+  };
+
+  BufferPool& message_pool() override { return messages_; }
+  void abort(Error why) override { queues_.close(std::move(why)); }
+
+  bool inlines_bulk(size_t reply_bytes, size_t bulk_bytes) const override {
+    return CallChunks::fits_inline(reply_bytes + bulk_bytes, limits_);
+  }
+
+  Task<Result<>> exchange(ClientCall& call) override {
+    CallChunks chunks(call);
+    CO_TRY(chunks.plan(limits_));
+    co_await credits_.take();
+    Result<> result = co_await send_and_wait(call, chunks);
+    credits_.give_back();
+
+    co_await queues_.reserve(chunks.exposures());
+    chunks.revoke(*registration_);
+    // If this fails the connection is gone, which has ended the peer's access just as well.
+    (void)co_await queues_.finish(chunks.exposures());
+    co_return result;
+  }
+
+  Task<Result<>> send_and_wait(ClientCall& call, CallChunks& chunks) {
+    const Buffer page = co_await sends_.acquire(kPageBytes);
+    const size_t slots = chunks.exposures() + 1;
+    co_await queues_.reserve(slots);
+    PendingChunks pending(*this, call, chunks);
+    if (queues_.failure()) {
+      pending.end(std::unexpected(describe_loss(*queues_.failure())));
+    } else if (Result<> exposed = chunks.expose(*registration_); !exposed) {
+      pending.end(std::move(exposed));
+    } else {
+      Encoder send(page.bytes());
+      chunks.put_message(send, options.max_calls);
+      queues_.send(send.stream(), sends_region_.local_key());
+    }
+    (void)co_await queues_.finish(slots);  // a failure ends every pending call
+    co_return co_await pending.ended();
+  }
+
+  void on_message(QueuePair::Message message) override {
+    RdmaHeader header;
+    Decoder decoder(message.bytes);
+    const bool valid = get_rdma_header(decoder, header);
+    auto* pending = valid ? static_cast<PendingChunks*>(find_pending(header.xid)) : nullptr;
+    if (pending == nullptr) {
+      // Discarding it, as RFC 8166 says, would only leave some call to wait for its time-out.
+      return abort({EPROTO, "it sent a message that answers no call; check the port"});
+    }
+    if (message.invalidated_key && !(registration_->peer_may_invalidate() &&
+                                     pending->chunks.note_invalidated(*message.invalidated_key))) {
+      return abort({EPROTO, "it invalidated a key that it was not offered; use reg=mw1"});
+    }
+    credits_.grant(std::clamp(header.credits, 1U, options.max_calls));
+    pending->end(pending->chunks.accept_reply(header, decoder.rest()));
+    queues_.repost(message);
+  }
+
+  void on_closing() override {
+    if (registration_) registration_->revoke_all();
+    end_all(*queues_.failure());
+  }
+
+  transport::Strategy strategy_;
+  size_t data_bytes_;
+  Arena memory_;
+  BufferPool data_{memory_.bytes().first(data_bytes_)};
+  BufferPool messages_{memory_.bytes().subspan(data_bytes_)};
+  BufferPool sends_{options.max_calls * kPageBytes};
+  QueuePair queues_;
+  transport::Region sends_region_;
+  std::unique_ptr<transport::Registration> registration_;
+  CallChunks::Limits limits_;
+  Credits credits_;
+};
+
+}  // namespace
+
+Task<Result<std::unique_ptr<Client>>> connect_rdma(const ClientOptions& options) {
+  auto endpoint = co_await transport::Endpoint::resolve(options.server, options.timeout);
+  CO_TRY(endpoint);
+  // A protection domain of its own keeps this connection's keys useless on any other.
+  auto device = transport::Device::open((*endpoint)->id()->verbs);
+  CO_TRY(device);
+  auto strategy = choose_strategy(options.strategy, **device);
+  CO_TRY(strategy);
+  auto requester =
+      std::make_unique<RdmaRequester>(options, std::move(*endpoint), std::move(*device), *strategy);
+  CO_TRY(co_await requester->connect());
+  co_return std::move(requester);
+}
+
+}  // namespace casement::rpc

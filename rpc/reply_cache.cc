@@ -1,0 +1,95 @@
+#include "rpc/reply_cache.h"
+
+#include <algorithm>
+
+namespace casement::rpc {
+namespace {
+
+// Covers the handles and names of any call, and the start of a WRITE's data.
+constexpr size_t kDigestedBytes = 768;
+// What a closed connection costs at least, so that many short ones are bounded too.
+constexpr size_t kLeastRetiredWeight = 64;
+
+}  // namespace
+
+ReplyCache::Key ReplyCache::key_of(const Call& call) {
+  const std::string_view arguments = text_of(view_of(call.arguments.rest()));
+  return {.digest = std::hash<std::string_view>()(arguments.substr(0, kDigestedBytes)),
+          .xid = call.header.xid,
+          .procedure = call.header.procedure,
+          .uid = call.header.credentials ? call.header.credentials->uid : UINT32_MAX,
+          .length = arguments.size(),
+          .host = call.peer.remote.host()};
+}
+
+void ReplyCache::forget(Entry& entry) {
+  Shard& shard = shard_of(entry.key);
+  const std::scoped_lock lock(shard.mutex);
+  if (entry.boost::intrusive::set_base_hook<>::is_linked()) {
+    shard.entries.erase(shard.entries.iterator_to(entry));
+  }
+}
+
+void ReplyCache::retire(std::vector<Entry> entries) {
+  const std::scoped_lock lock(retired_mutex_);
+  retired_entries_ += std::max(entries.size(), kLeastRetiredWeight);
+  retired_.push_back(std::move(entries));
+  while (retired_entries_ > kRepliesOfClosedConnections) {
+    for (Entry& entry : retired_.front()) forget(entry);
+    retired_entries_ -= std::max(retired_.front().size(), kLeastRetiredWeight);
+    retired_.pop_front();
+  }
+}
+
+ReplyCache::History::~History() {
+  oldest_first_.clear();
+  if (!entries_.empty()) cache_.retire(std::move(entries_));
+}
+
+// A connection runs fewer calls at once than it has entries, so one is always finished.
+ReplyCache::Entry& ReplyCache::History::take_entry() {
+  entries_.reserve(kRepliesPerConnection);
+  if (entries_.size() < kRepliesPerConnection) return entries_.emplace_back();
+  Entry& entry = oldest_first_.front();
+  oldest_first_.pop_front();
+  cache_.forget(entry);
+  return entry;
+}
+
+Task<Outcome> ReplyCache::History::serve_once(Program& program, Call& call) {
+  Entry& entry = take_entry();
+  entry.key = key_of(call);
+  entry.running = true;
+  Shard& shard = cache_.shard_of(entry.key);
+  {
+    std::unique_lock lock(shard.mutex);
+    while (true) {
+      const auto [first_run, inserted] = shard.entries.insert(entry);
+      if (inserted) break;
+      if (!first_run->running) {
+        call.results.put_encoded({first_run->reply.data(), first_run->reply.size()});
+        oldest_first_.push_front(entry);
+        co_return Outcome::kSuccess;
+      }
+      co_await shard.finished.wait(
+          lock);  // NOLINT(cppcoreguidelines-no-suspend-with-lock): it unlocks
+    }
+  }
+
+  const Outcome outcome = co_await program.serve(call);
+  const ConstBytes results = call.results.stream().subspan(kReplyHeaderBytes);
+  const bool keep = outcome == Outcome::kSuccess && call.results.ok() &&
+                    call.results.bulk().empty() && results.size() <= Call::kSmallResultBytes;
+  oldest_first_.push_back(entry);
+  const std::scoped_lock lock(shard.mutex);
+  entry.running = false;
+  if (keep) {
+    entry.reply.assign(results.begin(), results.end());
+  } else {
+    shard.entries.erase(shard.entries.iterator_to(entry));
+  }
+  shard.finished.notify_all();
+  co_return outcome;
+}
+
+}  // namespace casement::rpc

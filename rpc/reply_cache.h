@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+#include <boost/container/small_vector.hpp>
+#include <boost/intrusive/set.hpp>
+#include <deque>
+#include <mutex>
+
+#include "rpc/program.h"
+
+namespace casement::rpc {
+
+// Remembers replies to calls that must run once, for when a client resends them on a new
+// connection. A connection overwrites only its own replies, so busy clients cannot push out those
+// that a broken connection lost.
+class ReplyCache : Pinned {
+  struct Key {
+    size_t digest = 0;  // of the start of the arguments
+    uint32_t xid = 0;
+    Procedure procedure;
+    uint32_t uid = 0;
+    size_t length = 0;
+    transport::Address::Host host{};  // no port: a reconnect changes it
+    auto operator<=>(const Key&) const = default;
+  };
+  struct Entry : boost::intrusive::set_base_hook<>, ListHook {
+    bool operator<(const Entry& other) const { return key < other.key; }
+    Key key;
+    bool running = false;
+    boost::container::small_vector<std::byte, 320> reply;
+  };
+
+ public:
+  static constexpr size_t kRepliesPerConnection = 1024;
+  static constexpr size_t kRepliesOfClosedConnections = 64 * kRepliesPerConnection;
+
+  // One connection's replies. They outlive it, until those of later closed connections need room.
+  class History : Pinned {
+   public:
+    explicit History(ReplyCache& cache) : cache_(cache) {}
+    ~History();
+
+    // Runs the call, or gives it the results of its first run, which it waits for if need be.
+    Task<Outcome> serve_once(Program& program, Call& call);
+
+   private:
+    Entry& take_entry();
+
+    ReplyCache& cache_;
+    std::vector<Entry> entries_;
+    List<Entry> oldest_first_;
+  };
+
+ private:
+  struct Shard {
+    std::mutex mutex;
+    boost::intrusive::set<Entry> entries;
+    SharedCondition finished;
+  };
+  static Key key_of(const Call& call);
+  Shard& shard_of(const Key& key) { return shards_[(key.digest + key.xid) % shards_.size()]; }
+  void forget(Entry& entry);
+  void retire(std::vector<Entry> entries);
+
+  std::mutex retired_mutex_;
+  std::deque<std::vector<Entry>> retired_;
+  size_t retired_entries_ = 0;
+  std::array<Shard, 64> shards_;
+};
+
+}  // namespace casement::rpc

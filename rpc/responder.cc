@@ -1,0 +1,53 @@
+#include "rpc/responder.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+
+namespace casement::rpc {
+
+Task<bool> Responder::dispatch(Call& call) {
+  std::optional<Outcome> outcome = get_call_header(call.arguments, call.header);
+  if (!outcome) {
+    close({EPROTO, "it sent something other than an RPC call; check its port number"});
+    co_return false;
+  }
+  VersionRange versions{UINT32_MAX, 0};
+  if (outcome == Outcome::kSuccess) {
+    put_reply_header(call.results, call.header.xid, Outcome::kSuccess);
+    outcome = co_await route(call, versions);
+  }
+  if (outcome == Outcome::kSuccess && !call.results.ok()) outcome = Outcome::kSystemError;
+  if (outcome != Outcome::kSuccess) {
+    call.results.rewind(0);
+    put_reply_header(call.results, call.header.xid, *outcome, versions);
+  }
+  co_return true;
+}
+
+Task<Outcome> Responder::route(Call& call, VersionRange& versions) {
+  const Procedure& procedure = call.header.procedure;
+  for (Program* program : service.programs) {
+    if (program->number != procedure.program) continue;
+    versions = {std::min(versions.lowest, program->version),
+                std::max(versions.highest, program->version)};
+    if (program->version != procedure.version) continue;
+    if (procedure.number == 0) co_return Outcome::kSuccess;
+    if (denied) co_return Outcome::kTooWeak;
+    if (program->runs_once(call)) co_return co_await history_.serve_once(*program, call);
+    co_return co_await program->serve(call);
+  }
+  co_return versions.lowest == UINT32_MAX ? Outcome::kProgramUnavailable
+                                          : Outcome::kVersionMismatch;
+}
+
+void Responder::log_end(const Error& why) const {
+  // Peers come and go all the time. Only a cause that someone wrote down is worth a warning.
+  if (why.detail.empty()) {
+    log::debug("{} disconnected: {}", peer.remote.text(), why.message());
+  } else {
+    log::warning("closed the connection from {}: {}", peer.remote.text(), why.detail);
+  }
+}
+
+}  // namespace casement::rpc

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "rpc/reply_cache.h"
+#include "rpc/server.h"
+#include "transport/connections.h"
+
+namespace casement::transport {
+class Endpoint;
+}
+
+namespace casement::rpc {
+
+// What all of a server's connections share.
+struct Service {
+  std::vector<Program*> programs;
+  ServerOptions options;
+  ReplyCache replies;
+};
+
+// The part of serving a connection that is the same on every transport.
+class Responder : public transport::Connection {
+ protected:
+  Responder(transport::Lane& lane, Service& service, const Peer& peer)
+      : Connection(lane), service(service), peer(peer), history_(service.replies) {}
+
+  // Leaves the reply in call.results. Closes the connection and returns false if it is not a call.
+  Task<bool> dispatch(Call& call);
+  void log_end(const Error& why) const;
+
+  Service& service;
+  const Peer peer;
+  bool denied = false;
+  TaskGroup calls;
+
+ private:
+  Task<Outcome> route(Call& call, VersionRange& versions);
+
+  ReplyCache::History history_;
+};
+
+// A peer that is `denied` is told so, and soon disconnected.
+std::unique_ptr<transport::Connection> make_tcp_responder(transport::Lane& lane, Service& service,
+                                                          const Peer& peer, Fd socket, bool denied);
+std::unique_ptr<transport::Connection> make_rdma_responder(
+    transport::Lane& lane, Service& service, std::unique_ptr<transport::Endpoint> endpoint);
+
+}  // namespace casement::rpc

@@ -1,0 +1,76 @@
+#include "rpc/record.h"
+#include "rpc/responder.h"
+
+namespace casement::rpc {
+namespace {
+
+// A denied peer gets just enough time and room to learn that it is.
+constexpr auto kDeniedLifetime = std::chrono::seconds(3);
+constexpr size_t kDeniedRecordBytes = kPageBytes;
+
+class TcpResponder final : public Responder {
+ public:
+  TcpResponder(transport::Lane& lane, Service& service, const Peer& peer, Fd socket, bool deny)
+      : Responder(lane, service, peer),
+        stream_(std::move(socket)),
+        credits_(deny ? 1 : service.options.max_credits) {
+    denied = deny;
+    if (denied) expiry_.start(kDeniedLifetime);
+  }
+
+  Task<> run() override {
+    Result<> taken;
+    while (taken) taken = co_await take_call();
+    // A peer that has only stopped sending still gets its replies.
+    if (!taken.error().detail.empty()) close(taken.error());
+    co_await calls.join();
+    log_end(stream_.failure().value_or(taken.error()));
+  }
+
+  void wind_down() override { stream_.stop_reading(); }
+  void close(Error why) override { stream_.close(std::move(why)); }
+
+ private:
+  Task<Result<>> take_call() {
+    co_await credits_.acquire();
+    Result<size_t> size = co_await records_.begin();
+    CO_TRY(size);
+    if (denied && *size > kDeniedRecordBytes) co_return fail(EACCES);
+    const size_t space = round_up(*size, kXdrUnit);
+    Buffer buffer = co_await lane.inbound.acquire(round_up(space, kPageBytes), &inbound_quota);
+    // Ending on a page aligns the data of a WRITE of whole pages, for direct I/O.
+    const Bytes message = buffer.bytes().last(space);
+    const Stall stall(*this);
+    size = co_await records_.read_rest(message);
+    CO_TRY(size);
+    calls.spawn(serve(std::move(buffer), message.first(*size)));
+    co_return Result<>();
+  }
+
+  Task<> serve(Buffer holder, ConstBytes message) {
+    Call call(peer, message, lane.outbound, &outbound_quota);
+    const bool answered = co_await dispatch(call);
+    holder.reset();
+    if (answered) {
+      const Stall stall(*this);
+      // A failure closes the stream, which the reader notices.
+      (void)co_await write_record(stream_, call.results);
+    }
+    credits_.release();
+  }
+
+  transport::TcpStream stream_;
+  RecordReader records_{stream_};
+  Semaphore credits_;
+  Timer expiry_{[this] { close({EACCES}); }};
+};
+
+}  // namespace
+
+std::unique_ptr<transport::Connection> make_tcp_responder(transport::Lane& lane, Service& service,
+                                                          const Peer& peer, Fd socket,
+                                                          bool denied) {
+  return std::make_unique<TcpResponder>(lane, service, peer, std::move(socket), denied);
+}
+
+}  // namespace casement::rpc
