@@ -56,8 +56,8 @@ void serve(const ServeOptions& options) {
   Loop loop;
   const auto state = or_give_up(store::State::open(state_directory, directory));
   store::Files files;
-  const auto tree =
-      or_give_up(store::Tree::open(directory, *state, files, {.read_only = options.read_only}));
+  const auto tree = or_give_up(store::Tree::open(
+      directory, *state, files, {.read_only = options.read_only, .direct = options.direct}));
   transport::Lanes lanes(options.threads != 0 ? options.threads : default_threads());
   NfsService nfs(options, allowed, *tree, lanes);
   or_give_up(nfs.listen(hosts));
