@@ -1,0 +1,1 @@
+casement_tests(rpc process casement_rpc casement_fabric rapidcheck)

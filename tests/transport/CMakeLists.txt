@@ -1,0 +1,1 @@
+casement_tests(transport process casement_transport casement_fabric)

@@ -1,0 +1,104 @@
+#include "transport/queue_pair.h"
+
+#include <gmock/gmock.h>
+
+#include "tests/fabric/fabric.h"
+#include "transport/inventory.h"
+
+namespace casement::transport {
+namespace {
+
+using testing::ElementsAre;
+
+constexpr auto kLongEnough = std::chrono::seconds(60);
+
+struct End final : QueuePair::Owner {
+  explicit End(std::unique_ptr<Endpoint> endpoint)
+      : device(Device::open(endpoint->id()->verbs).value()),
+        queues(std::move(endpoint), device, *this),
+        region(Region::create(*device, memory.bytes(),
+                              IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
+                   .value()) {
+    EXPECT_TRUE(queues.open({4, 2048}));
+  }
+  void on_message(QueuePair::Message message) override {
+    received.assign(message.bytes.begin(), message.bytes.end());
+    queues.repost(message);
+    arrived.notify_all();
+  }
+
+  Arena memory{kPageBytes};
+  std::shared_ptr<Device> device;
+  QueuePair queues;
+  Region region;
+  std::vector<std::byte> received;
+  Condition arrived;
+};
+
+struct InlineCase {
+  const char* name;
+  fabric::Profile profile;
+  uint32_t limit;
+};
+
+Task<Result<>> write_and_send(End& from, End& to, ConstBytes data) {
+  co_await from.queues.reserve(2);
+  from.queues.write(data, from.region.local_key(),
+                    {to.region.remote_key(), 0, address_of(to.memory.bytes())});
+  from.queues.send(data, from.region.local_key());
+  CO_TRY(co_await from.queues.finish(2));
+  while (to.received.size() != data.size()) co_await to.arrived.wait();
+  co_return Result<>();
+}
+
+class InlineData : public testing::TestWithParam<InlineCase> {};
+
+TEST_P(InlineData, EveryLengthArrivesAndOnlyTrustedOnesGoInline) {
+  fabric::Fabric fabric;
+  fabric.add_device("hca0", GetParam().profile, {"192.0.2.1"});
+  const Loop loop;
+  std::optional<End> server;
+  const auto listener = RdmaListener::create(
+      Address::resolve("192.0.2.1", 0)->front(),
+      [&](auto request) { EXPECT_TRUE(server.emplace(std::move(request)).queues.accept({})); });
+  End client(block_on(Endpoint::resolve((*listener)->address(), kLongEnough)).value());
+  ASSERT_TRUE(block_on(client.queues.connect({}, kLongEnough)));
+  EXPECT_EQ(client.device->max_inline_bytes(), GetParam().limit);
+
+  for (size_t length = 1; length <= 1024; ++length) {
+    const Bytes data = client.memory.bytes().first(length);
+    std::ranges::fill(data, static_cast<std::byte>(length));
+    const uint64_t before = fabric.counters().inline_sends;
+    ASSERT_TRUE(block_on(write_and_send(client, *server, data)));
+    EXPECT_EQ(fabric.counters().inline_sends - before, length <= GetParam().limit ? 2 : 0);
+    EXPECT_TRUE(std::ranges::equal(server->received, data));
+    EXPECT_TRUE(std::ranges::equal(server->memory.bytes().first(length), data));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, InlineData,
+                         testing::Values(InlineCase{"mlx4", fabric::mlx4(), 912},
+                                         InlineCase{"mlx5", fabric::mlx5(), 828},
+                                         InlineCase{"rxe", fabric::rxe(), 512},
+                                         InlineCase{"iwarp", fabric::iwarp(), 80},
+                                         InlineCase{"none", fabric::Profile(), 0}),
+                         [](const auto& device) { return device.param.name; });
+
+TEST(Inventory, ListsStrategiesByCapability) {
+  EXPECT_THAT(inventory().error().message(), testing::HasSubstr("no usable RDMA device"));
+  fabric::Fabric fabric;
+  fabric.add_device("both", fabric::mlx4(), {"192.0.2.1", "fd00::1"});
+  fabric.add_device("type1", {.device_cap_flags = IBV_DEVICE_MEM_WINDOW}, {"192.0.2.2"});
+  fabric.add_device("neither", fabric::iwarp(), {"127.0.0.1"});
+  const auto devices = inventory().value();
+  ASSERT_EQ(devices.size(), 3);
+  using enum Strategy;
+  EXPECT_THAT(devices[0].strategies, ElementsAre(kWindow, kWindowType1, kFrmr, kGlobal));
+  EXPECT_THAT(devices[1].strategies, ElementsAre(kWindowType1, kFrmr, kGlobal));
+  EXPECT_THAT(devices[2].strategies, ElementsAre(kFrmr, kGlobal));
+  EXPECT_EQ(devices[0].ports.at(0).addresses.at(1).host_text(), "fd00::1");
+  EXPECT_EQ(devices[2].ports.at(0).addresses.at(0).host_text(), "127.0.0.1");
+}
+
+}  // namespace
+}  // namespace casement::transport
