@@ -4,6 +4,9 @@ target_include_directories(casement_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_include_directories(casement_options SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/generated)
 target_compile_options(casement_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wconversion;-Werror;-Wno-missing-field-initializers>")
+# With optimisation, g++ 12 takes the unused half of a std::expected for an uninitialised value.
+target_compile_options(casement_options INTERFACE
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>)
 target_link_libraries(casement_options INTERFACE Boost::headers fmt::fmt Threads::Threads)
 if(CASEMENT_SANITIZE)
   target_compile_options(casement_options INTERFACE
