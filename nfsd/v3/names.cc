@@ -117,6 +117,8 @@ Task<Result<>> serve_rmdir(Request& request, const RMDIR3args& args) {
   request.on_failure_wcc(directory);
   auto change =
       co_await request.tree.remove_directory(request.who(), handle_of(directory), text_of(name));
+  // RFC 1813 gives this name a different error from ".".
+  if (!change && change.error().code == EINVAL && text_of(name) == "..") co_return fail(EEXIST);
   co_return reply_removed(request, std::move(change));
 }
 
