@@ -14,6 +14,13 @@ nfsd::ExportOptions export_options(const ServeOptions& options,
   return result;
 }
 
+// Adds the flag that the remedy for a failure to listen speaks of.
+std::unexpected<Error> blame(std::string_view port_flag, const Error& error) {
+  const bool port_at_fault = error.code == EADDRINUSE || error.code == EACCES;
+  return fail(error.code,
+              fmt::format("{} ({})", error.message(), port_at_fault ? port_flag : "--listen"));
+}
+
 // Naming every port spares the client from asking rpcbind, and `nolock` from looking for NLM.
 std::string mount_command(std::string_view protocol, const transport::Address& address,
                           uint16_t mount_port) {
@@ -41,11 +48,11 @@ NfsService::~NfsService() {
 Result<> NfsService::listen(const Addresses& hosts) {
   auto tcp = listen_on_each(hosts, options_.nfs_port,
                             [this](const auto& address) { return server_.listen_tcp(address); });
-  TRY(tcp);
+  if (!tcp) return blame("--nfs-port", tcp.error());
   if (tcp->empty()) return fail(ENODEV, "no address to listen on; check --listen");
   auto rdma = listen_on_each(hosts, options_.rdma_port,
                              [this](const auto& address) { return server_.listen_rdma(address); });
-  TRY(rdma);
+  if (!rdma) return blame("--rdma-port", rdma.error());
   bound_ = {*tcp, *rdma};
   if (!options_.no_rpcbind) advertise();
   return {};
