@@ -1,0 +1,180 @@
+// The server as libtirpc's client sees it, and whom it admits.
+#include <arpa/inet.h>
+#include <rpc/rpc.h>
+
+#include <array>
+#include <csignal>
+
+#include "core/result.h"
+#include "tests/host/server.h"
+
+namespace casement::host {
+namespace {
+
+constexpr rpcprog_t kNfs = 100003;
+constexpr rpcprog_t kMount = 100005;
+constexpr rpcproc_t kMnt = 1;
+
+sockaddr_in loopback(const char* host, uint16_t port) {
+  return {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {inet_addr(host)}};
+}
+
+bool_t xdr_nothing(XDR* /*xdr*/, ...) { return TRUE; }
+
+struct Source {
+  const char* host = "127.0.0.1";
+  bool reserved_port = false;
+};
+
+class Connection : Pinned {
+ public:
+  Connection(uint16_t port, rpcprog_t program, rpcvers_t version, Source source = {})
+      : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
+    sockaddr_in from = loopback(source.host, 0);
+    sockaddr_in to = loopback("127.0.0.1", port);
+    const int bound = source.reserved_port
+                          ? bindresvport(socket_.get(), &from)
+                          : bind(socket_.get(), reinterpret_cast<sockaddr*>(&from), sizeof from);
+    if (bound != 0 || connect(socket_.get(), reinterpret_cast<sockaddr*>(&to), sizeof to) != 0) {
+      throw_errno("cannot connect");
+    }
+    const netbuf address{sizeof to, sizeof to, &to};
+    // So small a buffer cuts a longer call into many fragments.
+    constexpr u_int kSendBytes = 100;
+    client_ = clnt_vc_create(socket_.get(), &address, program, version, kSendBytes, 0);
+  }
+  ~Connection() { clnt_destroy(client_); }
+
+  clnt_stat call(rpcproc_t procedure, xdrproc_t put = xdr_nothing, void* arguments = nullptr,
+                 xdrproc_t get = xdr_nothing, void* results = nullptr) {
+    constexpr timeval kPatience{120, 0};
+    return clnt_call(client_, procedure, put, arguments, get, results, kPatience);
+  }
+
+  // The call's outcome, and the server's mountstat3 if that was success.
+  std::pair<clnt_stat, int> mount(std::string path) {
+    char* text = path.data();
+    int status = -1;
+    const clnt_stat outcome =
+        call(kMnt, reinterpret_cast<xdrproc_t>(xdr_wrapstring), static_cast<void*>(&text),
+             reinterpret_cast<xdrproc_t>(xdr_int), &status);
+    return {outcome, status};
+  }
+
+  // Returns once the server has closed its end too.
+  void hang_up() const {
+    shutdown(socket_.get(), SHUT_WR);
+    char byte = 0;
+    EXPECT_EQ(recv(socket_.get(), &byte, 1, 0), 0);
+  }
+
+  rpc_err error() const {
+    rpc_err details{};
+    clnt_geterr(client_, &details);
+    return details;
+  }
+
+ private:
+  Fd socket_;
+  CLIENT* client_ = nullptr;
+};
+
+constexpr std::pair kMounted{RPC_SUCCESS, 0};
+constexpr std::pair kDenied{RPC_AUTHERROR, -1};
+
+TEST_F(Serving, AnswersBothProgramsOnOnePort) {
+  start(launch());
+  EXPECT_EQ(Connection(server->port(), kNfs, 3).call(NULLPROC), RPC_SUCCESS);
+  Connection mounter(server->port(), kMount, 3);
+  EXPECT_EQ(mounter.call(NULLPROC), RPC_SUCCESS);
+  EXPECT_EQ(mounter.mount(exported), kMounted);
+  EXPECT_EQ(mounter.mount("/missing"), std::pair(RPC_SUCCESS, ENOENT));
+}
+
+TEST_F(Serving, SaysWhatItDoesNotServe) {
+  start(launch());
+  for (const rpcprog_t program : {kNfs, kMount}) {
+    Connection old(server->port(), program, 2);
+    ASSERT_EQ(old.call(NULLPROC), RPC_PROGVERSMISMATCH);
+    EXPECT_EQ(old.error().re_vers.low, 3);
+    EXPECT_EQ(old.error().re_vers.high, 3);
+    Connection current(server->port(), program, 3);
+    EXPECT_EQ(current.call(22), RPC_PROCUNAVAIL);
+    EXPECT_EQ(current.call(1), RPC_CANTDECODEARGS);
+    EXPECT_EQ(current.call(NULLPROC), RPC_SUCCESS);
+  }
+  constexpr rpcprog_t kAcl = 100227;
+  EXPECT_EQ(Connection(server->port(), kAcl, 3).call(NULLPROC), RPC_PROGUNAVAIL);
+}
+
+TEST_F(Serving, JoinsTheFragmentsOfARecord) {
+  const std::string name(250, 'n');
+  fs::create_directories(exported / name / name / name);
+  start(launch());
+  EXPECT_EQ(Connection(server->port(), kMount, 3).mount(fs::path("/") / name / name / name),
+            kMounted);
+}
+
+TEST_F(Serving, AdmitsOnlyAllowedAddresses) {
+  start(launch({"--allow", "127.0.0.2/31", "--allow", "127.0.0.9"}));
+  const auto mount_from = [this](const char* host) {
+    return Connection(server->port(), kMount, 3, {host}).mount("/");
+  };
+  for (const char* host : {"127.0.0.2", "127.0.0.3", "127.0.0.9"}) {
+    EXPECT_EQ(mount_from(host), kMounted) << host;
+  }
+  for (const char* host : {"127.0.0.1", "127.0.0.4"}) EXPECT_EQ(mount_from(host), kDenied) << host;
+}
+
+TEST_F(Serving, ListensOnlyOnOneLoopbackAddressByDefault) {
+  start(launch());
+  const Fd probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  // A listener on the wildcard address would hold this one too.
+  const sockaddr_in other = loopback("127.0.0.77", server->port());
+  EXPECT_EQ(bind(probe.get(), reinterpret_cast<const sockaddr*>(&other), sizeof other), 0);
+  EXPECT_THAT(server->errors(), testing::HasSubstr(" to 127.0.0.0/8,"));
+}
+
+TEST_F(Serving, AsRootWantsReservedPortsUnlessInsecure) {
+  if (geteuid() != 0) GTEST_SKIP() << "needs root";
+  Launch as_root = launch();
+  as_root.as_root = true;
+  start(as_root);
+  EXPECT_EQ(Connection(server->port(), kMount, 3).mount("/"), kDenied);
+  EXPECT_EQ(Connection(server->port(), kMount, 3, {.reserved_port = true}).mount("/"), kMounted);
+  as_root.arguments.emplace_back("--insecure");
+  start(as_root);
+  EXPECT_EQ(Connection(server->port(), kMount, 3).mount("/"), kMounted);
+}
+
+TEST_F(Serving, StopsInOrderWithAClientConnected) {
+  for (const int signal : {SIGTERM, SIGINT}) {
+    start(launch());
+    Connection idle(server->port(), kNfs, 3);
+    ASSERT_EQ(idle.call(NULLPROC), RPC_SUCCESS);
+    EXPECT_EQ(server->stop(signal), 0) << server->errors();
+  }
+}
+
+TEST_F(Serving, RecoversOnceAFloodOfConnectionsEnds) {
+  Launch confined = launch();
+  confined.descriptors = 64;
+  start(confined);
+  // UBSan needs a pipe the first time that it meets each class, and reports a fault without one.
+  for (int round = 0; round < 4; ++round) {
+    Connection earlier(server->port(), kMount, 3);
+    ASSERT_EQ(earlier.call(NULLPROC), RPC_SUCCESS);
+    earlier.hang_up();
+  }
+  Connection first(server->port(), kMount, 3);
+  ASSERT_EQ(first.mount("/"), kMounted);
+  {
+    std::vector<std::unique_ptr<Connection>> flood(100);
+    for (auto& idle : flood) idle = std::make_unique<Connection>(server->port(), kNfs, 3);
+    EXPECT_EQ(first.call(NULLPROC), RPC_SUCCESS);
+  }
+  EXPECT_EQ(Connection(server->port(), kMount, 3).mount("/"), kMounted);
+}
+
+}  // namespace
+}  // namespace casement::host
