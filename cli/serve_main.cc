@@ -6,6 +6,8 @@
 #include "cli/serve_nfs.h"
 #include "cli/serve_options.h"
 #include "cli/serve_process.h"
+#include <algorithm>
+
 #include "core/log.h"
 #include "store/files.h"
 #include "store/state.h"

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <bit>
+
 #include "core/log.h"
 #include "transport/inventory.h"
 

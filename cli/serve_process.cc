@@ -12,6 +12,8 @@
 #include <csignal>
 #include <cstdlib>
 
+#include <optional>
+
 #include "core/loop.h"
 
 namespace casement::cli {
