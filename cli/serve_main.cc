@@ -1,13 +1,12 @@
-#include <fmt/format.h>
-
+#include <algorithm>
 #include <cstdio>
 #include <stdexcept>
+
+#include <fmt/format.h>
 
 #include "cli/serve_nfs.h"
 #include "cli/serve_options.h"
 #include "cli/serve_process.h"
-#include <algorithm>
-
 #include "core/log.h"
 #include "store/files.h"
 #include "store/state.h"

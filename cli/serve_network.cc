@@ -1,7 +1,6 @@
 #include "cli/serve_network.h"
 
 #include <algorithm>
-
 #include <bit>
 
 #include "core/log.h"

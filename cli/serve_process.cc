@@ -11,8 +11,8 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
-
 #include <optional>
+#include <span>
 
 #include "core/loop.h"
 
