@@ -51,12 +51,16 @@ Task<Buffer> BufferPool::acquire(size_t size, Semaphore* quota) {
   if (large) co_await large_turn_.acquire();
   std::optional<size_t> first = take(pages);
   while (!first) {
+    if (large) large_waits_ = true;
     ++waiting_;
     co_await freed_.wait();
     --waiting_;
     first = take(pages);
   }
-  if (large) large_turn_.release();
+  if (large) {
+    if (std::exchange(large_waits_, false)) freed_.notify_all();
+    large_turn_.release();
+  }
   Buffer buffer;
   buffer.pool_ = this;
   buffer.quota_ = quota;
@@ -66,10 +70,13 @@ Task<Buffer> BufferPool::acquire(size_t size, Semaphore* quota) {
 
 // First fit keeps reusing the same few pages, which stay in the cache.
 std::optional<size_t> BufferPool::take(size_t pages) {
-  size_t first = pages * kPageBytes > kSmallBytes ? reserved_pages_ : 0;
+  const bool large = pages * kPageBytes > kSmallBytes;
+  size_t first = large ? reserved_pages_ : 0;
+  // Small buffers that kept spilling out of their own part would starve a waiting large one.
+  const size_t limit = !large && large_waits_ ? reserved_pages_ : pages_;
   while (true) {
-    first = next_page(first, pages_, false);
-    if (first + pages > pages_) return std::nullopt;
+    first = next_page(first, limit, false);
+    if (first + pages > limit) return std::nullopt;
     const size_t end = next_page(first, first + pages, true);
     if (end == first + pages) break;
     first = end;

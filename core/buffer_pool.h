@@ -82,6 +82,7 @@ class BufferPool : Pinned {
   Semaphore large_turn_{1};
   Condition freed_;
   size_t waiting_ = 0;
+  bool large_waits_ = false;
 };
 
 }  // namespace casement

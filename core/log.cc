@@ -23,12 +23,16 @@ spdlog::level::level_enum spdlog_level(log::Level level) {
 
 std::string printable(std::string_view text) {
   std::string result;
-  for (const char character : text) {
-    const auto byte = static_cast<unsigned char>(character);
+  for (size_t index = 0; index < text.size(); ++index) {
+    const auto byte = static_cast<unsigned char>(text[index]);
+    const auto next = static_cast<unsigned char>(index + 1 < text.size() ? text[index + 1] : 0);
     if (byte < 0x20 || byte == 0x7f) {
       result += fmt::format("\\x{:02x}", byte);
+    } else if (byte == 0xc2 && next >= 0x80 && next < 0xa0) {  // U+0080 to U+009F are controls too
+      result += fmt::format("\\xc2\\x{:02x}", next);
+      ++index;
     } else {
-      result += character;
+      result += text[index];
     }
   }
   return result;

@@ -1,0 +1,1 @@
+casement_tests(core process casement_core rapidcheck)

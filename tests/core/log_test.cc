@@ -1,0 +1,27 @@
+#include "core/log.h"
+
+#include <gmock/gmock.h>
+
+namespace casement {
+namespace {
+
+TEST(PrintableTest, EscapesControlsAndKeepsText) {
+  EXPECT_EQ(printable(std::string("a\n\x1b[2J\x7f\0z", 9)), "a\\x0a\\x1b[2J\\x7f\\x00z");
+  EXPECT_EQ(printable("größe © 日本 {}"), "größe © 日本 {}");
+}
+
+// Terminals take U+009B as they do ESC [.
+TEST(PrintableTest, EscapesTheSecondRangeOfControls) {
+  EXPECT_EQ(printable("\u009b2J\u0085"), "\\xc2\\x9b2J\\xc2\\x85");
+}
+
+TEST(LogTest, APeersTextStaysOnOneLine) {
+  testing::internal::CaptureStderr();
+  log::debug("hidden");
+  log::warning("name {}", "x\nforged");
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              testing::MatchesRegex("[-0-9 :.]+ warning: name x.x0aforged\n"));
+}
+
+}  // namespace
+}  // namespace casement
