@@ -119,7 +119,7 @@ Task<Result<>> Copy::read_piece(Bytes piece, uint64_t offset) {
 Task<Result<>> Copy::write_piece(ConstBytes piece, uint64_t offset, Stability stability) {
   Buffer relay;
   rpc::Client* connection = target_->connection();
-  if (connection != nullptr && &connection->data_pool() != pool_) {
+  if (connection != nullptr && !connection->data_pool().holds(piece)) {
     relay = co_await connection->data_pool().acquire(piece.size());
     append(relay.bytes(), piece);
     piece = relay.bytes();

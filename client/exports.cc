@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <rpc/mount3.h>
 
-#include <bit>
-
 #include "client/nfs3.h"
 #include "rpc/rpcbind.h"
 
@@ -70,7 +68,7 @@ Task<Result<Export>> mount_export(rpc::Client& connection, const std::string& pa
     CO_TRY(co_await call.make(path));
     mountres3 reply{};
     if (!call.results.get(xdr_mountres3, reply)) co_return bad_reply("to MOUNT is malformed");
-    const auto status = std::bit_cast<uint32_t>(reply.fhs_status);
+    const uint32_t status = number_in(reply.fhs_status);
     if (status != MNT3_OK) co_return mount_refusal(status, path);
     const std::string_view handle = rpc::text_of(reply.mountres3_u.mountinfo.fhandle);
     if (handle.size() > FHSIZE3) co_return bad_reply("has an oversized file handle");
@@ -101,7 +99,8 @@ Task<Result<Export>> mount_longest_match(rpc::Client& connection, const Names& p
   for (size_t length = 0; length <= path.size(); ++length) {
     const std::string prefix = join_path(std::span(path).first(length));
     Result<Export> mounted = co_await mount_export(connection, prefix);
-    if (mounted) co_return mounted;
+    const int code = mounted ? 0 : mounted.error().code;
+    if (code != EACCES && code != ENOENT) co_return mounted;
   }
   CO_TRY(listed);
   const bool more = exports.size() > kExportsNamedInErrors;

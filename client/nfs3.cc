@@ -4,7 +4,6 @@
 #include <rpc/nfs3.h>
 
 #include <algorithm>
-#include <bit>
 #include <climits>
 #include <unordered_set>
 
@@ -18,12 +17,6 @@ constexpr Sizes kSmallCall{};
 constexpr Sizes kNamingCall{.arguments = 768};  // two handles and two names
 constexpr uint32_t kListingReplyBytes = 64 * kKiB;
 constexpr int kListingAttempts = 4;
-
-// A server may put any number in an enum, so none is ever read as one.
-template <class Enum>
-uint32_t number_in(const Enum& value) {
-  return std::bit_cast<uint32_t>(value);
-}
 
 std::unexpected<Error> refusal_for(uint32_t status) {
   switch (status) {

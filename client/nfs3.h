@@ -12,6 +12,15 @@ inline std::unexpected<Error> bad_reply(std::string_view fault) {
   return fail(EPROTO, "the server's reply " + std::string(fault) + "; check the server");
 }
 
+// A server may put any number in an enum, so none is ever read as one.
+template <class Enum>
+uint32_t number_in(const Enum& value) {
+  uint32_t number = 0;
+  static_assert(sizeof value == sizeof number);
+  std::memcpy(&number, &value, sizeof number);
+  return number;
+}
+
 // NFSv3 operations by one user on one connection. It is a cheap value, and any number of its calls
 // may be in flight. Arguments must outlive the call. A server's refusal is an Error with only a
 // code.
