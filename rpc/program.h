@@ -4,6 +4,7 @@
 
 #include "core/buffer_pool.h"
 #include "core/task.h"
+#include "rpc/channel.h"
 #include "rpc/message.h"
 #include "transport/address.h"
 
@@ -12,6 +13,7 @@ namespace casement::rpc {
 struct Peer {
   transport::Address remote;
   transport::Address local;
+  std::shared_ptr<Channel> channel;  // set for every call that a Server takes
 };
 
 // One call being served. It is the same whichever transport carried it.

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "core/handles.h"
 #include "core/result.h"
@@ -89,6 +90,39 @@ class Tree : Pinned {
   Task<Result<Renamed>> rename(const Credentials& who, ConstBytes from_directory,
                                std::string_view from_name, ConstBytes to_directory,
                                std::string_view to_name);
+
+  // From now on Attributes::change grows with every change to an object, whoever makes it and
+  // however soon after the last, and never goes back. It costs time, so is off until asked for.
+  void track_changes();
+
+  // Whether the caller may open a regular file, by its mode and ACL alone: an owner gets no more
+  // than those give. `wanted` holds kMayRead, which the right to execute also gives, or kMayModify.
+  Task<Result<Attributes>> check_open(const Credentials& who, ConstBytes handle, uint32_t wanted);
+
+  // These have the rules of read() and write(), but their changes are durable when they return.
+  // EOPNOTSUPP where the file system cannot. Seeking from the size or beyond gives ENXIO.
+  Task<Result<Sought>> seek(const Credentials& who, ConstBytes handle, uint64_t offset,
+                            Content wanted);
+  Task<Result<Change>> allocate(const Credentials& who, ConstBytes handle, uint64_t offset,
+                                uint64_t length);
+  Task<Result<Change>> deallocate(const Credentials& who, ConstBytes handle, uint64_t offset,
+                                  uint64_t length);
+  // EINVAL if the range passes the source's end, or overlaps its target in one file. A copy keeps
+  // holes, and stops short after kMaxCopyBytes of data.
+  Task<Result<Copied>> copy(const Credentials& who, const CopyRange& range);
+  Task<Result<Copied>> clone(const Credentials& who, const CopyRange& range);
+
+  // Extended attributes of the user namespace, named without "user.". ENODATA if one is missing,
+  // E2BIG if it is too large, EOPNOTSUPP where the file system has none.
+  bool has_xattrs() const;
+  Task<Result<std::string>> get_xattr(const Credentials& who, ConstBytes handle,
+                                      std::string_view name);
+  // Sorted.
+  Task<Result<std::vector<std::string>>> list_xattrs(const Credentials& who, ConstBytes handle);
+  Task<Result<Change>> set_xattr(const Credentials& who, ConstBytes handle, std::string_view name,
+                                 ConstBytes value, XattrMode mode);
+  Task<Result<Change>> remove_xattr(const Credentials& who, ConstBytes handle,
+                                    std::string_view name);
 
  private:
   std::unique_ptr<Objects> objects_;

@@ -64,6 +64,7 @@ struct Attributes {
   Time accessed;
   Time modified;
   Time changed;
+  uint64_t change = 0;  // see Tree::track_changes
 };
 
 // Attributes around a change. Somebody else's change may also lie between them.
@@ -158,6 +159,31 @@ struct Written {
   Change change;
   uint64_t verifier = 0;
 };
+
+enum class Content : uint8_t { kData, kHole };
+
+// Every file ends in a hole. If no data follows, the offset is the size.
+struct Sought {
+  uint64_t offset = 0;
+  Attributes attributes;
+};
+
+inline constexpr uint64_t kMaxCopyBytes = 64 * kMiB;
+
+struct CopyRange {
+  ConstBytes from;
+  uint64_t from_offset = 0;
+  ConstBytes to;
+  uint64_t to_offset = 0;
+  uint64_t length = 0;  // 0 reaches the source's end
+};
+
+struct Copied {
+  uint64_t count = 0;
+  Written written;
+};
+
+enum class XattrMode : uint8_t { kEither, kCreate, kReplace };
 
 struct Entry {
   std::string_view name;
