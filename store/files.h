@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <shared_mutex>
 
 #include "store/descriptor_cache.h"
 #include "store/open_file.h"
+#include "store/posix.h"
 
 namespace casement::store {
 
@@ -29,13 +31,15 @@ class Files : Pinned {
   bool make_room();
   // The same, but pauses if none can.
   void wait_for_room();
-  // Takes back the spare descriptors that make_room() gave up.
-  void refill_spares();
+  // Blocks to run `work`, and runs it again while more descriptors can be freed for it.
+  template <class Work>
+  std::invoke_result_t<Work> attempt(Work& work);
   // Blocks until a descriptor is free, for work that cannot be given up and started again.
   Result<Fd> open_patiently(const std::function<Result<Fd>()>& open);
 
  private:
   friend class OpenFile;
+  void refill_spares();
   void forget(const InodeKey& key);
   void note_loss(const InodeKey& key, int error);
   void note_rewritten(const InodeKey& key);
@@ -45,9 +49,36 @@ class Files : Pinned {
   std::map<InodeKey, std::weak_ptr<OpenFile>> open_;
   std::map<InodeKey, int> unrepaired_errors_;
   std::vector<Fd> spares_;
+  // An attempt that ran short repeats alone, or all could keep taking each other's descriptors.
+  std::shared_mutex attempts_;
+  std::mutex turnstile_;
   DescriptorCache cache_;
 };
 
 inline constexpr auto kShortagePause = std::chrono::milliseconds(5);
+
+template <class Work>
+std::invoke_result_t<Work> Files::attempt(Work& work) {
+  std::unique_lock turn(turnstile_);
+  std::shared_lock beside_others(attempts_);
+  turn.unlock();
+  auto outcome = work();
+  beside_others.unlock();
+
+  if (!outcome && lacks_descriptors(outcome.error())) {
+    turn.lock();
+    const std::scoped_lock alone(attempts_);
+    bool more = true;
+    // Each try caches nodes of its own, so the next must free more than the last.
+    for (size_t rounds = 1; more && !outcome && lacks_descriptors(outcome.error()); rounds *= 2) {
+      for (size_t round = 0; more && round < rounds; ++round) more = make_room();
+      outcome = work();
+    }
+    turn.unlock();
+  }
+  cache_.trim();
+  if (outcome) refill_spares();
+  return outcome;
+}
 
 }  // namespace casement::store

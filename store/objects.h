@@ -109,13 +109,7 @@ template <class Work>
 Task<std::invoke_result_t<Work>> Objects::run(Work work) {
   unsigned searches = 0;
   while (true) {
-    auto result = co_await offload([&] {
-      auto outcome = work();
-      while (!outcome && lacks_descriptors(outcome.error()) && files_.make_room()) outcome = work();
-      files_.cache().trim();
-      if (outcome) files_.refill_spares();
-      return outcome;
-    });
+    auto result = co_await offload([&] { return files_.attempt(work); });
     if (result || (result.error().code != kLost && !lacks_descriptors(result.error()))) {
       co_return result;
     }

@@ -1,0 +1,62 @@
+#include "tests/store/fixture.h"
+
+namespace casement::store::test {
+namespace {
+
+using testing::HasSubstr;
+
+std::string refusal(const fs::path& directory, const fs::path& exported = {}) {
+  const auto state = State::open(directory, exported);
+  return state ? "accepted" : state.error().message();
+}
+
+TEST(State, IsPrivateAndKeepsSecrets) {
+  const Scratch scratch;
+  const auto directory = scratch.path() / "a/b/";
+  const auto secret = must(must(State::open(directory))->secret("one"));
+  EXPECT_EQ(status_of(directory).st_mode & 0777, 0700U);
+  const auto state = must(State::open(directory));
+  EXPECT_EQ(must(state->secret("one")), secret);
+  EXPECT_NE(must(state->secret("two")), secret);
+}
+
+TEST(State, RefusesASecondServer) {
+  const Scratch scratch;
+  const auto first = must(State::open(scratch.path()));
+  EXPECT_THAT(refusal(scratch.path()), HasSubstr("another server"));
+}
+
+TEST(State, RefusesToLieInTheExportAndLeavesNothingThere) {
+  const Scratch scratch;
+  const auto exported = scratch.path() / "export";
+  fs::create_directory(exported);
+  fs::create_symlink(exported, scratch.path() / "alias");
+  for (const char* name : {"export", "export/a/b", "alias/state"}) {
+    EXPECT_THAT(refusal(scratch.path() / name, exported), HasSubstr("inside the export"));
+  }
+  EXPECT_TRUE(fs::is_empty(exported));
+  EXPECT_EQ(refusal(scratch.path() / "export-state", exported), "accepted");
+}
+
+TEST(State, RefusesANewerFormatAndADamagedFile) {
+  const Scratch scratch;
+  must(must(State::open(scratch.path()))->database().script("PRAGMA user_version = 99"));
+  EXPECT_THAT(refusal(scratch.path()), HasSubstr("newer casement"));
+  put(scratch.path() / "state.db", std::string(8192, 'x'));
+  EXPECT_THAT(refusal(scratch.path()), HasSubstr("--state-dir"));
+}
+
+TEST(State, AFailedTransactionLeavesNothing) {
+  const Scratch scratch;
+  const auto state = must(State::open(scratch.path()));
+  Database& database = state->database();
+  const auto insert = [&] { return database.run("INSERT INTO secrets VALUES (?, 1)", {"';--"}); };
+  EXPECT_FALSE(database.transaction(Database::Survives::kCrash, [&] {
+    must(insert());
+    return insert();
+  }));
+  EXPECT_TRUE(insert());
+}
+
+}  // namespace
+}  // namespace casement::store::test
