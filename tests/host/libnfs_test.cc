@@ -10,8 +10,11 @@
 #include "core/bytes.h"
 #include "tests/host/server.h"
 
-// It relies on the system headers above.
+// libnfs relies on the system headers above. Its AUTH would clash with that of libtirpc in the
+// linter, which reads this folder as one file.
+#define AUTH LibnfsAuth
 #include <nfsc/libnfs.h>
+#undef AUTH
 
 namespace casement::host {
 namespace {

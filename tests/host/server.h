@@ -63,10 +63,11 @@ class Server : Pinned {
 
 // An empty export that belongs to the ordinary user.
 class Serving : public testing::Test {
- protected:
+ public:
   Serving();
   ~Serving() override;
 
+ protected:
   // Serves the export on free ports, out of rpcbind's sight. `flags` override those defaults.
   Launch launch(const std::vector<std::string>& flags = {}) const;
   // Replaces `server`, and throws unless the new one gets ready.

@@ -57,9 +57,11 @@ inline std::string protocol_name(const testing::TestParamInfo<rpc::Protocol>& te
 // An empty export, a server and a connected client, over the parameter's protocol. Views in the
 // results of a call last until the next one.
 class Served : public testing::TestWithParam<rpc::Protocol> {
- protected:
+ public:
   Served();
   ~Served() override;
+
+ protected:
   void restart(ExportOptions options = {.squash_root = false}, store::TreeOptions tree = {});
 
   // The export, reached locally.
