@@ -32,9 +32,9 @@ TEST_P(Served, WarmReadsAndWritesAllocateNothingOnTheServer) {
   const std::string data = seeded_bytes(128 * kKiB, 1);
   const auto allocations_in_batch = [&] {
     const size_t before = allocations_by_others;
-    for (unsigned round = 0; round < 100; ++round) {
+    for (unsigned round = 0; round < 10; ++round) {
       const count3 length = round % 2 == 0 ? 100 : 128 * kKiB;
-      const stable_how3 stable = round % 25 == 0 ? FILE_SYNC : UNSTABLE;
+      const stable_how3 stable = round < 2 ? FILE_SYNC : UNSTABLE;
       EXPECT_EQ(write(file, 0, std::string_view(data).substr(0, length), stable).status, NFS3_OK);
       EXPECT_EQ(read(file, 0, length).status, NFS3_OK);
       EXPECT_EQ(getattr(file).status, NFS3_OK);
@@ -42,9 +42,10 @@ TEST_P(Served, WarmReadsAndWritesAllocateNothingOnTheServer) {
     return allocations_by_others - before;
   };
   ASSERT_GT(allocations_in_batch(), 0) << "a cold server allocates, so the counter must move";
-  // Warming up has no fixed end: a late worker thread may start in any batch.
+  // A worker thread may start in any batch, and the store tidies up once a second. An allocation
+  // that belongs to a request would show in every batch.
   size_t fewest = SIZE_MAX;
-  for (int batch = 0; batch < 10 && fewest > 0; ++batch) {
+  for (int batch = 0; batch < 200 && fewest > 0; ++batch) {
     fewest = std::min(fewest, allocations_in_batch());
   }
   EXPECT_EQ(fewest, 0);
