@@ -70,9 +70,11 @@ std::unexpected<Error> explain_refusal(uint32_t status, const Procedure& procedu
       return fail(EOPNOTSUPP, fmt::format("the server lacks procedure {} of RPC program {}",
                                           procedure.number, procedure.program));
     case GARBAGE_ARGS:
-      return fail(EBADMSG, "the server could not decode the call; see its log");
+      return fail(
+          EBADMSG,
+          "the server could not decode the call; check that both ends use one protocol definition");
     default:
-      return fail(EREMOTEIO, "the server failed while answering; see its log");
+      return fail(EREMOTEIO, "the server failed while answering; check the server");
   }
 }
 
