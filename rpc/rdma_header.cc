@@ -135,7 +135,8 @@ bool get_rdma_header(Decoder& decoder, RdmaHeader& header) {
   bool has_reply = false;
   return get_read_list(decoder, header) && get_write_list(decoder, header) &&
          get_presence(decoder, has_reply) &&
-         (!has_reply || get_write_chunk(decoder, header, header.reply.emplace()));
+         (!has_reply ||
+          get_write_chunk(decoder, header, header.reply.emplace(RdmaHeader::Chunk())));
 }
 
 Segment ChunkCursor::take(size_t limit) {

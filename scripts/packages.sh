@@ -26,7 +26,7 @@ declare -A packages=(
     librapidcheck-dev"
   [lint]="
     clang-format-19
-    clang-tidy-19
+    clang-tidy-19 libclang-rt-19-dev
     shellcheck"
   [guest]="
     cpio

@@ -8,7 +8,7 @@
 #include "core/loop_thread.h"
 #include "core/result.h"
 
-struct ibv_context;
+struct ibv_context;  // NOLINT(readability-identifier-naming)
 
 namespace casement::transport {
 
