@@ -6,7 +6,9 @@ build() {
   local quiet=()
   [ -t 1 ] || quiet=(--quiet)
   echo "Building in $1/"
-  cmake -S . -B "$1" -G Ninja "${@:3}" > /dev/null
+  # Files share most of their templates, so compiling them in batches is much quicker.
+  cmake -S . -B "$1" -G Ninja -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=16 "${@:3}" \
+    > /dev/null
   ninja -C "$1" -j "$(nproc)" "${quiet[@]}" "$2"
 }
 
