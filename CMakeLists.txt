@@ -15,7 +15,7 @@ include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
 # Bottom to top: a folder includes only from folders before it.
-foreach(folder core transport store rpc nfsd client cli)
+foreach(folder core transport store rpc nfsd nvmf client cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -127,6 +127,12 @@ Result<Addresses> listen_on_each(const Addresses& hosts, uint16_t port, const Li
   return bound;
 }
 
+std::unexpected<Error> blame(std::string_view port_flag, const Error& error) {
+  const bool port_at_fault = error.code == EADDRINUSE || error.code == EACCES;
+  return fail(error.code,
+              fmt::format("{} ({})", error.message(), port_at_fault ? port_flag : "--listen"));
+}
+
 Endpoints reachable(const Endpoints& bound) {
   const bool any_device = std::ranges::any_of(bound.rdma, &Address::is_wildcard);
   return {

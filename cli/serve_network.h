@@ -29,6 +29,9 @@ struct Endpoints {
 using Listen = std::function<Result<transport::Address>(const transport::Address&)>;
 Result<Addresses> listen_on_each(const Addresses& hosts, uint16_t port, const Listen& listen);
 
+// Adds the flag that the remedy for a failure to listen speaks of.
+std::unexpected<Error> blame(std::string_view port_flag, const Error& error);
+
 // What to tell clients to connect to: wildcards become this machine's addresses.
 Endpoints reachable(const Endpoints& bound);
 

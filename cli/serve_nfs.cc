@@ -14,13 +14,6 @@ nfsd::ExportOptions export_options(const ServeOptions& options,
   return result;
 }
 
-// Adds the flag that the remedy for a failure to listen speaks of.
-std::unexpected<Error> blame(std::string_view port_flag, const Error& error) {
-  const bool port_at_fault = error.code == EADDRINUSE || error.code == EACCES;
-  return fail(error.code,
-              fmt::format("{} ({})", error.message(), port_at_fault ? port_flag : "--listen"));
-}
-
 // Naming every port spares the client from asking rpcbind, and `nolock` from looking for NLM.
 std::string mount_command(std::string_view protocol, const transport::Address& address,
                           uint16_t mount_port) {

@@ -1,14 +1,20 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace casement::cli {
 
+struct NamespaceArgument {
+  std::string path;
+  std::optional<uint64_t> size;
+};
+
 // The flags of `casement serve`, as typed.
 struct ServeOptions {
-  std::string directory;
+  std::string directory;            // empty means that only blocks are served
   std::vector<std::string> listen;  // empty means loopback
   uint16_t nfs_port = 2049;
   uint16_t rdma_port = 20049;
@@ -21,6 +27,12 @@ struct ServeOptions {
   bool verbose = false;
   std::string state_directory;  // empty means the export's default
   unsigned threads = 0;         // 0 means the default
+
+  std::vector<NamespaceArgument> namespaces;
+  uint32_t block_bytes = 512;
+  std::string nqn;  // empty means the state directory's
+  uint16_t nvme_port = 4420;
+  std::vector<std::string> allowed_hosts;  // empty means any
 };
 
 // Serves until SIGTERM or SIGINT. Throws std::runtime_error if it cannot start.

@@ -73,6 +73,7 @@ unsigned default_threads() {
 Result<std::filesystem::path> default_state_directory(const std::filesystem::path& real_export) {
   auto home = state_home();
   TRY(home);
+  if (real_export.empty()) return *home / "casement" / "blocks";
   const std::string& path = real_export.native();
   std::array<unsigned char, crypto_hash_sha256_BYTES> digest{};
   crypto_hash_sha256(digest.data(), reinterpret_cast<const unsigned char*>(path.data()),

@@ -26,7 +26,7 @@ void prepare_process();
 
 unsigned default_threads();
 
-// Differs for each export, and never changes for one.
+// Differs for each export, and never changes for one. Serving only blocks is the empty path.
 Result<std::filesystem::path> default_state_directory(const std::filesystem::path& real_export);
 
 }  // namespace casement::cli

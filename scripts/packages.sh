@@ -9,6 +9,7 @@ declare -A packages=(
     libcli11-dev
     libfmt-dev
     libibverbs-dev
+    libisal-dev
     librdmacm-dev
     libsodium-dev
     libspdlog-dev

@@ -14,6 +14,7 @@ timespec timespec_of(const NewTime& time) {
 }
 
 Result<> change_size(Objects& objects, const Credentials& who, Node& node, uint64_t size) {
+  TRY(objects.files().check_unpinned(node.fd(), size));
   const auto file = objects.open_data(node, OpenFile::Use::kWrite);
   TRY(file);
   // As the caller, so that the kernel takes set-id bits away.

@@ -55,6 +55,25 @@ std::shared_ptr<OpenFile> Files::share(const Attributes& raw) {
   return file;
 }
 
+void Files::pin(const InodeKey& key) {
+  const std::scoped_lock lock(mutex_);
+  pinned_.insert(key);
+}
+
+void Files::unpin(const InodeKey& key) {
+  const std::scoped_lock lock(mutex_);
+  pinned_.extract(key);
+}
+
+Result<> Files::check_unpinned(int fd, std::optional<uint64_t> new_size) {
+  const auto raw = attributes_of(fd);
+  TRY(raw);
+  if (new_size && *new_size >= raw->size) return {};
+  const std::scoped_lock lock(mutex_);
+  if (pinned_.contains({raw->file_system_id, raw->file_id})) return fail(EPERM);
+  return {};
+}
+
 void Files::forget(const InodeKey& key) {
   const std::scoped_lock lock(mutex_);
   const auto found = open_.find(key);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <set>
 #include <shared_mutex>
 
 #include "store/descriptor_cache.h"
@@ -27,6 +28,12 @@ class Files : Pinned {
   std::shared_ptr<OpenFile> share(const Attributes& raw);
   DescriptorCache& cache() { return cache_; }
 
+  // What a volume depends on: its file, and each name on the way to it. Pins are counted.
+  void pin(const InodeKey& key);
+  void unpin(const InodeKey& key);
+  // Fails with EPERM for a pinned object, or a pinned file larger than `new_size`. Blocks.
+  Result<> check_unpinned(int fd, std::optional<uint64_t> new_size = {});
+
   // Blocks to free a descriptor. False if none can be freed now.
   bool make_room();
   // The same, but pauses if none can.
@@ -48,6 +55,7 @@ class Files : Pinned {
   std::mutex mutex_;
   std::map<InodeKey, std::weak_ptr<OpenFile>> open_;
   std::map<InodeKey, int> unrepaired_errors_;
+  std::multiset<InodeKey> pinned_;
   std::vector<Fd> spares_;
   // An attempt that ran short repeats alone, or all could keep taking each other's descriptors.
   std::shared_mutex attempts_;

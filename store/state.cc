@@ -19,6 +19,8 @@ constexpr std::array kMigrations = {
     "  walk INTEGER NOT NULL, PRIMARY KEY (tree, inode, parent, name)) WITHOUT ROWID;"
     "CREATE TABLE owners (tree INTEGER, inode INTEGER, incarnation INTEGER NOT NULL,"
     "  uid INTEGER NOT NULL, gid INTEGER NOT NULL, PRIMARY KEY (tree, inode)) WITHOUT ROWID",
+    "CREATE TABLE namespaces (id INTEGER PRIMARY KEY, path BLOB NOT NULL UNIQUE,"
+    "  uuid BLOB NOT NULL)",
 };
 
 std::unexpected<Error> unusable(const fs::path& directory, const Error& cause) {

@@ -40,6 +40,7 @@ Result<Named> open_victim(Objects& objects, const Credentials& who, const NameSl
   if (!victim) return victim;
   TRY(check_writable(who, slot));
   TRY(check_unlink(who, slot.directory.attributes, victim->object.attributes));
+  TRY(objects.files().check_unpinned(victim->fd.get()));
   return victim;
 }
 

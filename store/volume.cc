@@ -5,6 +5,8 @@
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 
+#include <algorithm>
+
 #include "core/buffer_pool.h"
 #include "core/workers.h"
 #include "store/files.h"
@@ -19,6 +21,23 @@ bool unsupported(const Result<>& result) {
 }
 
 }  // namespace
+
+Result<> Volume::create(const std::filesystem::path& path, uint64_t size) {
+  const auto fill = [&](const Fd& file) -> Result<> {
+    if (size > INT64_MAX) return fail(EFBIG);
+    TRY(checked(ftruncate(file.get(), static_cast<off_t>(size))));
+    TRY(checked(fsync(file.get())));
+    const auto parent = opened(::open((path.parent_path() / ".").c_str(), O_RDONLY | O_CLOEXEC));
+    TRY(parent);
+    return checked(fsync(parent->get()));
+  };
+  const auto file = opened(::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  const Result<> made = file ? fill(*file) : std::unexpected(file.error());
+  if (made) return {};
+  if (file) unlink(path.c_str());
+  return fail(made.error().code, fmt::format("cannot create {}: {}; check its folder and its size",
+                                             path.string(), made.error().message()));
+}
 
 Result<std::unique_ptr<Volume>> Volume::open(Files& files, const std::filesystem::path& path,
                                              VolumeOptions options) {
@@ -56,13 +75,37 @@ Result<std::unique_ptr<Volume>> Volume::open(Files& files, const std::filesystem
     const auto direct = attach(options.read_only ? kDirectRead : kDirectWrite, O_DIRECT);
     if (!direct) return refuse(direct.error(), "its file system may need buffered I/O");
   }
-  return std::make_unique<Volume>(std::move(file), is_device, options.read_only);
+  auto volume = std::make_unique<Volume>(files, std::move(file), is_device, options.read_only);
+  std::error_code never;  // the path has just been opened
+  volume->pin_path(std::filesystem::absolute(path, never));
+  return volume;
 }
 
-Volume::Volume(std::shared_ptr<OpenFile> file, bool is_device, bool read_only)
-    : file_(std::move(file)), is_device_(is_device), read_only_(read_only) {}
+Volume::Volume(Files& files, std::shared_ptr<OpenFile> file, bool is_device, bool read_only)
+    : files_(files), file_(std::move(file)), is_device_(is_device), read_only_(read_only) {}
 
-Volume::~Volume() { file_->settle(); }
+Volume::~Volume() {
+  file_->settle();
+  for (const InodeKey& key : pins_) files_.unpin(key);
+}
+
+// Were any of these moved, the path would name another file at the next start.
+void Volume::pin_path(const std::filesystem::path& path) {
+  std::vector<std::filesystem::path> unvisited{path};
+  while (!unvisited.empty()) {
+    const std::filesystem::path name = std::move(unvisited.back());
+    unvisited.pop_back();
+    if (name.has_relative_path()) unvisited.push_back(name.parent_path());
+    struct stat status{};
+    if (lstat(name.c_str(), &status) != 0) continue;
+    const InodeKey key(status.st_dev, status.st_ino);
+    if (std::ranges::count(pins_, key) > 0) continue;
+    files_.pin(pins_.emplace_back(key));
+    std::error_code not_a_link;
+    const auto target = std::filesystem::read_symlink(name, not_a_link);
+    if (!not_a_link) unvisited.push_back(name.parent_path() / target);
+  }
+}
 
 Result<uint64_t> Volume::size() {
   const off_t end = lseek(file_->descriptor(OpenFile::Use::kRead), 0, SEEK_END);

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <filesystem>
 #include <memory>
+#include <vector>
 
 #include "store/open_file.h"
 
@@ -15,15 +16,19 @@ struct VolumeOptions {
 
 // A regular file or a block device, used as a disk. Any loop may call it. A range that ends past
 // the size gives ERANGE. Once a flush has failed, every later flush and stable write fails too: a
-// disk's user cannot know what to write again.
+// disk's user cannot know what to write again. While it is open, a Tree will not shrink the file,
+// nor remove, rename or replace any name on its path.
 class Volume : Pinned {
  public:
+  // Blocks to make a sparse file, which must not exist.
+  static Result<> create(const std::filesystem::path& path, uint64_t size);
   // Blocks, as does the destructor. `files` must outlive the volume.
   static Result<std::unique_ptr<Volume>> open(Files& files, const std::filesystem::path& path,
                                               VolumeOptions options = {});
-  Volume(std::shared_ptr<OpenFile> file, bool is_device, bool read_only);
+  Volume(Files& files, std::shared_ptr<OpenFile> file, bool is_device, bool read_only);
   ~Volume();
 
+  bool is_same_as(const Volume& other) const { return file_ == other.file_; }
   // As it is now, whoever changed it.
   Result<uint64_t> size();
 
@@ -35,9 +40,12 @@ class Volume : Pinned {
   Task<Result<>> write_zeroes(uint64_t offset, uint64_t length);
 
  private:
+  void pin_path(const std::filesystem::path& path);
   Result<> check_range(uint64_t offset, uint64_t length);
   Result<> check_change(uint64_t offset, uint64_t length);
 
+  Files& files_;
+  std::vector<InodeKey> pins_;
   std::shared_ptr<OpenFile> file_;
   bool is_device_;
   bool read_only_;

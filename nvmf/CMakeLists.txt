@@ -1,0 +1,2 @@
+casement_library(nvmf casement_store casement_transport PkgConfig::isal)
+target_compile_definitions(casement_nvmf PRIVATE CASEMENT_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,121 @@
+// The Connect command, which gives a queue its controller.
+#include <algorithm>
+
+#include "core/log.h"
+#include "nvmf/queue.h"
+
+namespace casement::nvmf {
+namespace {
+
+// For a host that reads the discovery log and asks for no keep-alive.
+constexpr uint32_t kDiscoveryMilliseconds = 120'000;
+
+// Where the parameter at fault lies: in the command, or with this bit in its data.
+constexpr uint32_t kInData = 1U << 16;
+constexpr uint32_t kQueueIdField = 42;
+constexpr uint32_t kQueueSizeField = 44;
+constexpr uint32_t kControllerIdField = kInData | offsetof(ConnectData, controller_id);
+constexpr uint32_t kSubsystemField = kInData | offsetof(ConnectData, subsystem_nqn);
+constexpr uint32_t kHostField = kInData | offsetof(ConnectData, host_nqn);
+
+Status blame(Request& request, uint32_t field) {
+  request.result = field;
+  return Status::kInvalidConnectParameter;
+}
+
+std::string_view nqn_in(const std::array<char, 256>& field) {
+  return {field.begin(), std::ranges::find(field, '\0')};
+}
+
+}  // namespace
+
+Task<Status> Queue::connect(Request& request) {
+  const Command& command = request.command;
+  const auto queue_id = static_cast<uint16_t>(bits(command.word10, 16, 16));
+  const uint32_t entries = bits(command.word11, 0, 16) + 1;
+  if (bits(command.word10, 0, 16) != 0) co_return Status::kIncompatibleFormat;
+  if (announced_id.value_or(queue_id) != queue_id) co_return blame(request, kQueueIdField);
+  if (entries < 2 || entries > max_entries) co_return blame(request, kQueueSizeField);
+  Status status = co_await request.receive(sizeof(ConnectData));
+  if (status != Status::kSuccess) co_return status;
+  if (closed_) co_return Status::kDataTransferError;
+
+  const auto data = load<ConnectData>(request.input);
+  const std::string_view wanted = nqn_in(data.subsystem_nqn);
+  const Association association{std::string(nqn_in(data.host_nqn)), data.host_id,
+                                wanted == kDiscoveryNqn, service.capabilities};
+  const std::string& host = association.host_nqn;
+  if (host.empty() || host.size() > kMaxNqnBytes) co_return blame(request, kHostField);
+  if (!association.discovery && wanted != service.subsystem.identity.nqn) {
+    log::warning("refused {}: it asked for the subsystem '{}', and this is '{}'",
+                 peer_.remote.text(), wanted, service.subsystem.identity.nqn);
+    co_return blame(request, kSubsystemField);
+  }
+  if (!association.discovery && !service.subsystem.allows(host)) {
+    log::warning("refused {}: its NQN '{}' is not allowed; add it with --allow-host",
+                 peer_.remote.text(), host);
+    co_return Status::kInvalidHost;
+  }
+
+  if (queue_id != 0) {
+    status = connect_io(request, association, data.controller_id);
+  } else if (data.controller_id != kAnyController) {
+    status = blame(request, kControllerIdField);
+  } else {
+    status = co_await connect_admin(request, association);
+  }
+  if (status != Status::kSuccess) co_return status;
+  request.result = controller_->id;
+  entries_ = entries;
+  flow_control_ = bits(command.word11, 18) == 0;
+  co_return status;
+}
+
+Task<Status> Queue::connect_admin(Request& request, const Association& association) {
+  const auto controller = co_await service.subsystem.create_controller(association);
+  if (closed_) {
+    co_await service.subsystem.remove_controller(*controller);
+    co_return Status::kDataTransferError;
+  }
+  controller_ = controller;
+  const uint32_t timeout = request.command.word12;
+  set_keep_alive(timeout == 0 && association.discovery ? kDiscoveryMilliseconds : timeout);
+  log::debug("controller {} serves {} at {}", controller->id, association.host_nqn,
+             peer_.remote.text());
+  co_return Status::kSuccess;
+}
+
+Status Queue::connect_io(Request& request, const Association& association, uint16_t controller_id) {
+  const auto queue_id = static_cast<uint16_t>(bits(request.command.word10, 16, 16));
+  if (association.discovery) return blame(request, kQueueIdField);
+  const auto controller = service.subsystem.find_controller(controller_id);
+  // It may have gone with a restart, and a host that is told not to retry gives up the disk.
+  request.worth_retrying = true;
+  if (!controller || controller->association.discovery ||
+      controller->association.capabilities.transport != association.capabilities.transport) {
+    return blame(request, kControllerIdField);
+  }
+  if (controller->association.host_nqn != association.host_nqn) return blame(request, kHostField);
+  switch (controller->attach(queue_id, link_)) {
+    case Controller::Attached::kNoSuchQueue:
+      request.worth_retrying = false;
+      return blame(request, kQueueIdField);
+    case Controller::Attached::kNotReady:
+    case Controller::Attached::kTaken:
+      return Status::kSequenceError;
+    case Controller::Attached::kYes:
+      break;
+  }
+  controller_ = controller;
+  id_ = queue_id;
+  liveness_timer_.cancel();
+  commands.spawn(close_when_severed());
+  return Status::kSuccess;
+}
+
+Task<> Queue::close_when_severed() {
+  co_await controller_->severed(link_);
+  close({ECONNRESET});
+}
+
+}  // namespace casement::nvmf

@@ -1,0 +1,132 @@
+// The Identify command. Comments give each field's name in the specification.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "nvmf/commands.h"
+
+namespace casement::nvmf {
+namespace {
+
+constexpr size_t kIdentifyBytes = 4096;
+
+enum Structure : uint8_t {
+  kNamespaceStructure = 0,
+  kControllerStructure = 1,
+  kActiveNamespaces = 2,
+  kNamespaceDescriptors = 3,
+};
+
+void describe_any_controller(const Subsystem& subsystem, const Controller& controller, Bytes page) {
+  const Association& association = controller.association;
+  put_text(page, 4, fmt::format("{:20.20}", subsystem.identity.serial));     // SN
+  put_text(page, 24, fmt::format("{:40}", "Casement"));                      // MN
+  put_text(page, 64, firmware_revision());                                   // FR
+  put<uint8_t>(page, 77, std::countr_zero(kMaxTransferBytes / kPageBytes));  // MDTS
+  put<uint16_t>(page, 78, controller.id);                                    // CNTLID
+  put<uint32_t>(page, 80, kVersion);                                         // VER
+  put<uint32_t>(page, 96, 0x41);  // CTRATT: long host ids; any command keeps alive
+  put<uint8_t>(page, 259, Controller::kEventRequests - 1);  // AERL
+  put<uint16_t>(page, 320, 5);                              // KAS, in tenths of a second
+  put<uint16_t>(page, 514, kMaxQueueEntries);               // MAXCMD
+  // SGLS: supported, with offsets into capsules, and keyed or the transport's own.
+  const bool keyed = association.capabilities.transport == Transport::kRdma;
+  put<uint32_t>(page, 536, 1U | (1U << 20) | (keyed ? 1U << 2 : 1U << 21));
+  put_text(page, 768, association.discovery ? kDiscoveryNqn : subsystem.identity.nqn);  // SUBNQN
+  put<uint8_t>(page, 1803, 1);                                                          // MSDBD
+}
+
+void describe_discovery_controller(Bytes page) {
+  put<uint32_t>(page, 92, Controller::kDiscoveryNotices);  // OAES
+  put<uint8_t>(page, 111, 2);                              // CNTRLTYPE
+  put<uint8_t>(page, 261, 0x4);                            // LPA: offsets
+}
+
+void describe_io_controller(const Subsystem& subsystem, const Controller& controller, Bytes page) {
+  put<uint8_t>(page, 76, 0x3);                             // CMIC: several ports and controllers
+  put<uint32_t>(page, 92, Controller::kNamespaceNotices);  // OAES
+  put<uint8_t>(page, 111, 1);                              // CNTRLTYPE
+  put<uint8_t>(page, 258, 3);                              // ACL
+  put<uint8_t>(page, 260, 0x3);                            // FRMW: one slot, read-only
+  put<uint8_t>(page, 261, 0x7);                        // LPA: health by namespace, effects, offsets
+  put<uint8_t>(page, 512, 0x66);                       // SQES
+  put<uint8_t>(page, 513, 0x44);                       // CQES
+  put<uint32_t>(page, 516, subsystem.highest_nsid());  // NN
+  put<uint16_t>(page, 520, 0xc);                       // ONCS: Dataset Management, Write Zeroes
+  put<uint8_t>(page, 525, 0x7);                        // VWC: present; one Flush may name all
+  const uint32_t capsule_data = controller.association.capabilities.capsule_data_bytes;
+  put<uint32_t>(page, 1792, (uint32_t{sizeof(Command)} + capsule_data) / 16);  // IOCCSZ
+  put<uint32_t>(page, 1796, sizeof(Completion) / 16);                          // IORCSZ
+}
+
+void describe_namespace(const Namespace& disk, Bytes page) {
+  const uint64_t blocks = disk.blocks;
+  put<uint64_t>(page, 0, blocks);                                 // NSZE
+  put<uint64_t>(page, 8, blocks);                                 // NCAP
+  put<uint64_t>(page, 16, blocks);                                // NUSE
+  put<uint8_t>(page, 30, 1);                                      // NMIC: shared
+  put<uint8_t>(page, 99, disk.options.volume.read_only ? 1 : 0);  // NSATTR
+  put<Uuid>(page, 104, disk.identity.uuid);                       // NGUID
+  put<uint8_t>(page, 130,
+               static_cast<uint8_t>(std::countr_zero(disk.options.block_bytes)));  // LBADS
+}
+
+void list_descriptors(const Namespace& disk, Bytes page) {
+  constexpr uint8_t kNguid = 2;
+  constexpr uint8_t kUuid = 3;
+  for (const uint8_t type : {kUuid, kNguid}) {
+    put<uint8_t>(page, 0, type);
+    put<uint8_t>(page, 1, sizeof(Uuid));
+    page = append(page.subspan(4), bytes_of(disk.identity.uuid));
+  }
+}
+
+Status fill_structure(const Subsystem& subsystem, const Controller& controller,
+                      const Command& command, Bytes page) {
+  const uint32_t structure = bits(command.word10, 0, 8);
+  const bool discovery = controller.association.discovery;
+  if (discovery && structure != kControllerStructure) return Status::kInvalidField;
+  const Namespace* disk = subsystem.find_namespace(command.nsid);
+  switch (structure) {
+    case kControllerStructure:
+      describe_any_controller(subsystem, controller, page);
+      if (discovery) {
+        describe_discovery_controller(page);
+      } else {
+        describe_io_controller(subsystem, controller, page);
+      }
+      return Status::kSuccess;
+    case kNamespaceStructure:
+      if (command.nsid == 0 || command.nsid > subsystem.highest_nsid()) {
+        return Status::kInvalidNamespace;
+      }
+      if (disk != nullptr) describe_namespace(*disk, page);  // zeroes mean "not in use"
+      return Status::kSuccess;
+    case kActiveNamespaces:
+      if (command.nsid >= kAllNamespaces - 1) return Status::kInvalidNamespace;
+      for (const auto& [nsid, listed] : subsystem.namespaces()) {
+        if (nsid > command.nsid) page = append(page, bytes_of(nsid));
+      }
+      return Status::kSuccess;
+    case kNamespaceDescriptors:
+      if (disk == nullptr) return Status::kInvalidNamespace;
+      list_descriptors(*disk, page);
+      return Status::kSuccess;
+    default:
+      return Status::kInvalidField;
+  }
+}
+
+}  // namespace
+
+std::string firmware_revision() { return fmt::format("{:8.8}", CASEMENT_VERSION); }
+
+Task<Status> identify(Subsystem& subsystem, const Controller& controller, Request& request) {
+  if (bits(request.command.word10, 0, 8) == kNamespaceStructure) co_await subsystem.refresh_sizes();
+  const Status status = co_await request.prepare_output(kIdentifyBytes);
+  if (status != Status::kSuccess) co_return status;
+  std::ranges::fill(request.output, std::byte{0});
+  co_return fill_structure(subsystem, controller, request.command, request.output);
+}
+
+}  // namespace casement::nvmf

@@ -1,0 +1,162 @@
+// The Get Log Page command. Comments give each field's name in the specification.
+#include <algorithm>
+
+#include "nvmf/commands.h"
+
+namespace casement::nvmf {
+namespace {
+
+using Page = std::vector<std::byte>;
+
+constexpr size_t kDiscoveryRecordBytes = 1024;
+
+enum LogId : uint8_t {
+  kErrorLog = 0x01,
+  kHealthLog = 0x02,
+  kFirmwareLog = 0x03,
+  kChangedNamespacesLog = 0x04,
+  kEffectsLog = 0x05,
+  kDiscoveryLog = 0x70,
+};
+
+std::expected<Page, Status> health_log(const Subsystem& subsystem, uint32_t wanted) {
+  const bool all = wanted == 0 || wanted == kAllNamespaces;
+  if (!all && subsystem.find_namespace(wanted) == nullptr) {
+    return std::unexpected(Status::kInvalidNamespace);
+  }
+  Page page(512);
+  put<uint8_t>(page, 3, 100);  // available spare
+  const auto put_traffic = [&](Namespace::Traffic Namespace::* traffic, size_t offset) {
+    constexpr uint64_t kDataUnit = 512'000;
+    uint64_t bytes = 0;
+    uint64_t commands = 0;
+    for (const auto& [nsid, disk] : subsystem.namespaces()) {
+      if (!all && nsid != wanted) continue;
+      bytes += ((*disk).*traffic).bytes;
+      commands += ((*disk).*traffic).commands;
+    }
+    put<uint64_t>(page, offset, (bytes + kDataUnit - 1) / kDataUnit);
+    put<uint64_t>(page, offset + 32, commands);
+  };
+  put_traffic(&Namespace::reads, 32);
+  put_traffic(&Namespace::writes, 48);
+  return page;
+}
+
+Page firmware_log() {
+  Page page(512);
+  put<uint8_t>(page, 0, 1);                // AFI
+  put_text(page, 8, firmware_revision());  // FRS1
+  return page;
+}
+
+Page changed_namespaces_log(Controller& controller, bool retain_event) {
+  Page page(kMaxNamespaces * sizeof(uint32_t));
+  Bytes rest = page;
+  for (const uint32_t nsid : controller.changed_namespaces(retain_event)) {
+    rest = append(rest, bytes_of(nsid));
+  }
+  return page;
+}
+
+Page effects_log() {
+  using enum AdminOpcode;
+  using enum IoOpcode;
+  constexpr uint32_t kSupported = 1;
+  constexpr uint32_t kChangesBlocks = 2;
+  Page page(4096);
+  for (const AdminOpcode opcode :
+       {kGetLogPage, kIdentify, kAbort, kSetFeatures, kGetFeatures, kAsyncEvent, kKeepAlive}) {
+    put<uint32_t>(page, size_t{4} * std::to_underlying(opcode), kSupported);
+  }
+  for (const IoOpcode opcode : {kFlush, kWrite, kRead, kWriteZeroes, kDatasetManagement}) {
+    put<uint32_t>(page, 1024 + (size_t{4} * std::to_underlying(opcode)),
+                  opcode == kFlush || opcode == kRead ? kSupported : kSupported | kChangesBlocks);
+  }
+  return page;
+}
+
+// The port's address as this host can use it, if it can.
+std::optional<transport::Address> address_for_host(const Port& port, const Port& asked_at) {
+  if (port.address.is_loopback() && !asked_at.address.is_loopback()) return std::nullopt;
+  if (!port.address.is_wildcard()) return port.address;
+  // Only the way by which the host came is known to work.
+  if (port.transport != asked_at.transport ||
+      port.address.is_ipv6() != asked_at.address.is_ipv6()) {
+    return std::nullopt;
+  }
+  return asked_at.address.with_port(port.address.port());
+}
+
+Page discovery_log(Subsystem& subsystem, const Association& host, const transport::Address& local) {
+  Page page(kDiscoveryRecordBytes);
+  uint16_t port_id = 0;
+  for (const Port& port : subsystem.ports()) {
+    ++port_id;
+    const auto address = address_for_host(port, {host.capabilities.transport, local});
+    if (!address || !subsystem.allows(host.host_nqn)) continue;
+    page.resize(page.size() + kDiscoveryRecordBytes);
+    const Bytes entry = Bytes(page).last(kDiscoveryRecordBytes);
+    put<Transport>(entry, 0, port.transport);              // TRTYPE
+    put<uint8_t>(entry, 1, address->is_ipv6() ? 2 : 1);    // ADRFAM
+    put<uint8_t>(entry, 2, 2);                             // SUBTYPE: an NVM subsystem
+    put<uint8_t>(entry, 3, 0x4);                           // TREQ: flow control is optional
+    put<uint16_t>(entry, 4, port_id);                      // PORTID
+    put<uint16_t>(entry, 6, kAnyController);               // CNTLID
+    put<uint16_t>(entry, 8, kMaxQueueEntries);             // ASQSZ
+    put_text(entry, 32, std::to_string(address->port()));  // TRSVCID
+    put_text(entry, 256, subsystem.identity.nqn);          // SUBNQN
+    put_text(entry, 512, address->host_text());            // TRADDR
+    // TSAS: a reliable connection, on any provider, by way of the connection manager.
+    if (port.transport == Transport::kRdma) put<std::array<uint8_t, 3>>(entry, 768, {1, 1, 1});
+  }
+  put<uint64_t>(page, 0, subsystem.generation);                       // GENCTR
+  put<uint64_t>(page, 8, (page.size() / kDiscoveryRecordBytes) - 1);  // NUMREC
+  return page;
+}
+
+std::expected<Page, Status> whole_log(Subsystem& subsystem, Controller& controller,
+                                      const transport::Address& local, const Command& command) {
+  const uint32_t id = bits(command.word10, 0, 8);
+  if (controller.association.discovery != (id == kDiscoveryLog)) {
+    return std::unexpected(Status::kInvalidLogPage);
+  }
+  switch (id) {
+    case kErrorLog:
+      return Page(64);  // no completion says that there is more to read here
+    case kHealthLog:
+      return health_log(subsystem, command.nsid);
+    case kFirmwareLog:
+      return firmware_log();
+    case kChangedNamespacesLog:
+      return changed_namespaces_log(controller, bits(command.word10, 15) != 0);
+    case kEffectsLog:
+      return effects_log();
+    case kDiscoveryLog:
+      return discovery_log(subsystem, controller.association, local);
+    default:
+      return std::unexpected(Status::kInvalidLogPage);
+  }
+}
+
+}  // namespace
+
+Task<Status> get_log_page(Subsystem& subsystem, Controller& controller,
+                          const transport::Address& local, Request& request) {
+  const Command& command = request.command;
+  const size_t words =
+      (size_t{bits(command.word11, 0, 16)} << 16) + bits(command.word10, 16, 16) + 1;
+  const uint64_t offset = (uint64_t{command.word13} << 32) | command.word12;
+  if (offset % 4 != 0) co_return Status::kInvalidField;
+  const Status status = co_await request.prepare_output(4 * words);
+  if (status != Status::kSuccess) co_return status;
+  const auto page = whole_log(subsystem, controller, local, command);
+  if (!page) co_return page.error();
+  if (offset > page->size()) co_return Status::kInvalidField;
+  const ConstBytes rest = ConstBytes(*page).subspan(offset);
+  const Bytes excess = append(request.output, rest.first(std::min(rest.size(), 4 * words)));
+  std::ranges::fill(excess, std::byte{0});
+  co_return Status::kSuccess;
+}
+
+}  // namespace casement::nvmf

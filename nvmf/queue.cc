@@ -1,0 +1,58 @@
+#include "nvmf/queue.h"
+
+#include "core/log.h"
+#include "nvmf/commands.h"
+
+namespace casement::nvmf {
+
+Task<> Queue::run() {
+  liveness_timer_.start(service.connect_timeout);
+  const Error why = co_await take_commands();
+  closed_ = true;
+  liveness_timer_.cancel();
+  // Hosts come and go all the time. Only a cause that someone wrote down is worth a warning.
+  if (why.detail.empty()) {
+    log::debug("{} closed NVMe queue {}: {}", peer_.remote.text(), id_, why.message());
+  } else {
+    log::warning("closed the NVMe connection from {}: {}", peer_.remote.text(), why.detail);
+  }
+  const bool is_io_queue = controller_ && id_ != 0;
+  if (is_io_queue) {
+    controller_->sever(link_);
+  } else if (controller_) {
+    co_await service.subsystem.remove_controller(*controller_);
+  }
+  co_await commands.join();
+  if (is_io_queue) controller_->detach(id_);
+}
+
+Task<Completion> Queue::execute(Request& request) {
+  if (controller_) controller_->note_traffic();
+  Status status = Status::kSequenceError;
+  if (request.command.is_fused()) {
+    status = Status::kInvalidField;
+  } else if (request.command.opcode == kFabricsOpcode) {
+    status = co_await execute_fabrics(request);
+  } else if (controller_ && id_ != 0) {
+    status = co_await execute_io(service.subsystem, *controller_, request);
+  } else if (controller_ && controller_->ready()) {
+    status = co_await execute_admin(request);
+  }
+  co_return complete(request, status);
+}
+
+Completion Queue::complete(Request& request, Status status) {
+  head_ = (head_ + 1) % entries_;
+  Completion completion{.result = request.result,
+                        .queue_head = static_cast<uint16_t>(flow_control_ ? head_ : UINT16_MAX),
+                        .queue_id = id_,
+                        .command_id = request.command.id,
+                        .status = static_cast<uint16_t>(std::to_underlying(status) << 1)};
+  if (status != Status::kSuccess) {
+    request.output = {};
+    if (!request.worth_retrying) completion.status |= Completion::kDoNotRetry;
+  }
+  return completion;
+}
+
+}  // namespace casement::nvmf

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "core/buffer_pool.h"
+#include "nvmf/wire.h"
+
+namespace casement::nvmf {
+
+// One command, as its handler sees it. The transport derives from it to move the data.
+class Request : Pinned {
+ public:
+  // Fetches the host's data into `input`. The command must describe exactly `length` bytes.
+  Task<Status> receive(size_t length);
+  // Makes `output` that long. If the command succeeds the host gets it, so fill all of it.
+  Task<Status> prepare_output(size_t length);
+  bool holds_buffer() const { return !buffer.bytes().empty(); }
+
+  const Command command;
+  ConstBytes input;
+  Bytes output;
+  uint64_t result = 0;
+  bool worth_retrying = false;  // should it fail
+  bool abandoned = false;       // it gets no completion
+
+ protected:
+  // `capsule_data` is what came along with the command.
+  Request(const Command& command, Transport transport, ConstBytes capsule_data)
+      : command(command), transport_(transport), capsule_data_(capsule_data) {}
+  ~Request() = default;
+
+  // Holds the data that is not in the capsule.
+  Buffer buffer;
+
+ private:
+  // Both make `buffer` that long, and the first fills it from the host.
+  virtual Task<Status> pull(size_t length) = 0;
+  virtual Task<> borrow(size_t length) = 0;
+  Status check_sgl(size_t length, bool from_host) const;
+
+  Transport transport_;
+  ConstBytes capsule_data_;
+};
+
+}  // namespace casement::nvmf

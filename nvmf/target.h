@@ -1,0 +1,51 @@
+#pragma once
+
+#include "nvmf/queue.h"
+#include "transport/endpoint.h"
+#include "transport/tcp.h"
+
+namespace casement::nvmf {
+
+struct TargetOptions {
+  std::vector<transport::Subnet> allow;
+  // Those that are live or still closing. At the bound a connection is refused, and hosts retry.
+  uint16_t max_queues = 1024;
+  Clock::duration connect_timeout = std::chrono::seconds(30);
+};
+
+// Serves a subsystem, and its discovery, on any number of listeners. It belongs to the loop that
+// constructs it, which accepts the connections.
+class Target : Pinned {
+ public:
+  Target(transport::Lanes& lanes, Subsystem& subsystem, TargetOptions options);
+
+  // Both return the address that they bound, which tells what port 0 became.
+  Result<transport::Address> listen_tcp(const transport::Address& address);
+  Result<transport::Address> listen_rdma(const transport::Address& address);
+
+  size_t queues() const { return connections_.size(); }
+
+  // Stops listening and closes every queue. Await it before destroying the target.
+  Task<> drain();
+
+ private:
+  bool admits(const transport::Address& remote);
+  void accept_rdma(std::unique_ptr<transport::Endpoint> endpoint);
+  void complain(const transport::Address& remote, std::string_view why);
+  Task<> watch_sizes();
+
+  transport::Lanes& lanes_;
+  const TargetOptions options_;
+  const Service tcp_;
+  const Service rdma_;
+  std::vector<std::unique_ptr<transport::TcpListener>> tcp_listeners_;
+  std::vector<std::unique_ptr<transport::RdmaListener>> rdma_listeners_;
+  transport::Connections connections_;
+  Clock::time_point quiet_until_;
+
+  bool draining_ = false;
+  Condition size_check_due_;
+  TaskGroup watcher_;
+};
+
+}  // namespace casement::nvmf

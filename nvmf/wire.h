@@ -1,0 +1,174 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <string_view>
+
+#include "core/bytes.h"
+
+// What NVMe 1.4 and NVMe over Fabrics put on every transport.
+namespace casement::nvmf {
+
+static_assert(std::endian::native == std::endian::little, "structures travel as they are");
+
+inline constexpr std::string_view kDiscoveryNqn = "nqn.2014-08.org.nvmexpress.discovery";
+inline constexpr size_t kMaxNqnBytes = 223;
+inline constexpr uint32_t kVersion = 0x10400;
+inline constexpr uint32_t kAllNamespaces = UINT32_MAX;
+inline constexpr uint16_t kAnyController = UINT16_MAX;
+inline constexpr uint8_t kFabricsOpcode = 0x7f;
+
+// This target's limits.
+inline constexpr size_t kMaxTransferBytes = kMiB;
+inline constexpr uint16_t kMaxQueueEntries = 128;
+inline constexpr uint16_t kMaxIoQueues = 128;
+inline constexpr uint32_t kMaxNamespaces = 1024;
+
+enum class Transport : uint8_t { kRdma = 1, kTcp = 3 };
+
+enum class FabricsType : uint8_t { kSetProperty = 0, kConnect = 1, kGetProperty = 4 };
+
+enum class AdminOpcode : uint8_t {
+  kGetLogPage = 0x02,
+  kIdentify = 0x06,
+  kAbort = 0x08,
+  kSetFeatures = 0x09,
+  kGetFeatures = 0x0a,
+  kAsyncEvent = 0x0c,
+  kKeepAlive = 0x18,
+};
+
+enum class IoOpcode : uint8_t {
+  kFlush = 0x00,
+  kWrite = 0x01,
+  kRead = 0x02,
+  kWriteZeroes = 0x08,
+  kDatasetManagement = 0x09,
+};
+
+// The status code, with its type in the high byte.
+enum class Status : uint16_t {
+  kSuccess = 0x00,
+  kInvalidOpcode = 0x01,
+  kInvalidField = 0x02,
+  kDataTransferError = 0x04,
+  kAbortRequested = 0x07,
+  kInvalidNamespace = 0x0b,
+  kSequenceError = 0x0c,
+  kInvalidSglLength = 0x0f,
+  kInvalidSglType = 0x11,
+  kInvalidSglOffset = 0x16,
+  kWriteProtected = 0x20,
+  kTransientTransportError = 0x22,
+  kOutOfRange = 0x80,
+  kCapacityExceeded = 0x81,
+  kTooManyEventRequests = 0x105,
+  kInvalidLogPage = 0x109,
+  kFeatureNotSaveable = 0x10d,
+  kIncompatibleFormat = 0x180,
+  kInvalidConnectParameter = 0x182,
+  kInvalidHost = 0x184,
+  kWriteFault = 0x280,
+  kReadError = 0x281,
+};
+
+enum class SglType : uint8_t {
+  kInCapsule = 0x01,
+  kKeyed = 0x40,
+  kKeyedInvalidate = 0x4f,
+  kTransport = 0x5a,
+};
+
+// `count` bits of a word, from bit `first` up.
+constexpr uint32_t bits(uint32_t word, unsigned first, unsigned count = 1) {
+  return (word >> first) & ((1U << count) - 1);
+}
+
+struct Sgl {
+  bool is_keyed() const { return type == SglType::kKeyed || type == SglType::kKeyedInvalidate; }
+  uint32_t length() const { return is_keyed() ? bits(length_word, 0, 24) : length_word; }
+  // A key begins in the last byte of the length.
+  uint32_t key() const {
+    return (length_word >> 24) | (uint32_t{key_rest[0]} << 8) | (uint32_t{key_rest[1]} << 16) |
+           (uint32_t{key_rest[2]} << 24);
+  }
+
+  uint64_t address = 0;  // in a capsule, an offset
+  uint32_t length_word = 0;
+  std::array<uint8_t, 3> key_rest{};
+  SglType type{};
+};
+
+struct Command {
+  FabricsType fabrics_type() const { return static_cast<FabricsType>(bits(nsid, 0, 8)); }
+  bool is_fused() const { return bits(flags, 0, 2) != 0; }
+  bool uses_sgl() const { return bits(flags, 6, 2) == 1; }
+
+  uint8_t opcode = 0;
+  uint8_t flags = 0;
+  uint16_t id = 0;
+  uint32_t nsid = 0;
+  std::array<uint64_t, 2> unused{};
+  Sgl sgl;
+  uint32_t word10 = 0;
+  uint32_t word11 = 0;
+  uint32_t word12 = 0;
+  uint32_t word13 = 0;
+  uint32_t word14 = 0;
+  uint32_t word15 = 0;
+};
+static_assert(sizeof(Command) == 64);
+
+struct Completion {
+  static constexpr uint16_t kDoNotRetry = 0x8000;
+
+  uint64_t result = 0;
+  uint16_t queue_head = 0;
+  uint16_t queue_id = 0;
+  uint16_t command_id = 0;
+  uint16_t status = 0;  // a Status shifted left by one, and kDoNotRetry
+};
+static_assert(sizeof(Completion) == 16);
+
+using Uuid = std::array<uint8_t, 16>;
+
+struct ConnectData {
+  Uuid host_id{};
+  uint16_t controller_id = 0;
+  std::array<char, 238> reserved{};
+  std::array<char, 256> subsystem_nqn{};
+  std::array<char, 256> host_nqn{};
+  std::array<char, 256> reserved_too{};
+};
+static_assert(sizeof(ConnectData) == 1024);
+
+struct DatasetRange {
+  uint32_t attributes = 0;
+  uint32_t blocks = 0;
+  uint64_t first_block = 0;
+};
+
+template <class T>
+ConstBytes bytes_of(const T& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
+template <class T>
+T load(ConstBytes from, size_t offset = 0) {
+  T value;
+  append(std::as_writable_bytes(std::span(&value, 1)), from.subspan(offset, sizeof(T)));
+  return value;
+}
+
+// The field's type must be named: put<uint16_t>(page, 78, id).
+template <class T>
+void put(Bytes into, size_t offset, const std::type_identity_t<T>& value) {
+  append(into.subspan(offset), bytes_of(value));
+}
+
+inline void put_text(Bytes into, size_t offset, std::string_view text) {
+  append(into.subspan(offset), std::as_bytes(std::span(text)));
+}
+
+}  // namespace casement::nvmf
