@@ -185,11 +185,33 @@ Result<> Places::walk_directory(uint64_t inode) {
   return {};
 }
 
+// Drops what a walk did not find, except below the directories that it could not list.
+Result<> Places::prune(uint64_t mark, std::span<const uint64_t> unlisted) {
+  const uint64_t spared = mark + 1;
+  return database_.transaction(Database::Survives::kCrash, [&]() -> Result<> {
+    for (const uint64_t inode : unlisted) {
+      TRY(database_.run("UPDATE places SET walk = ? WHERE tree = ? AND inode = ?",
+                        {spared, tree_, inode}));
+    }
+    for (bool deeper = !unlisted.empty(); std::exchange(deeper, false);) {
+      TRY(
+          database_.run("UPDATE places SET walk = ?1 WHERE tree = ?2 AND walk <> ?1 AND parent IN "
+                        "(SELECT inode FROM places WHERE tree = ?2 AND walk = ?1) RETURNING 1",
+                        {spared, tree_}, [&](const Database::Row&) { deeper = true; }));
+    }
+    return database_.run("DELETE FROM places WHERE tree = ? AND walk NOT IN (?, ?)",
+                         {tree_, mark, spared});
+  });
+}
+
 // Records everything, and drops what was not found, so one walk settles every lost handle.
-Result<> Places::walk() {
+// False if a directory moved away from under it.
+Result<bool> Places::walk() {
   uint64_t mark = 0;
   randombytes_buf(&mark, sizeof mark);
   walk_mark_ = mark;
+  std::vector<uint64_t> unlisted;
+  bool undisturbed = true;
   std::unique_lock lock(mutex_);
   unvisited_ = {root_inode_};
   while (!unvisited_.empty()) {
@@ -197,16 +219,20 @@ Result<> Places::walk() {
     unvisited_.pop_back();
     lock.unlock();
     const auto visited = walk_directory(inode);
-    if (!visited && !means_elsewhere(visited.error()) && visited.error().code != EACCES &&
-        visited.error().code != ESTALE) {
-      return visited;
+    if (!visited) {
+      const bool moved = means_elsewhere(visited.error());
+      const bool closed = visited.error().code == EACCES || visited.error().code == ESTALE;
+      if (inode == root_inode_ || (!moved && !closed)) TRY(visited);
+      unlisted.push_back(inode);
+      undisturbed &= !moved;
     }
     lock.lock();
   }
   lock.unlock();
-  TRY(database_.run("DELETE FROM places WHERE tree = ? AND walk <> ?", {tree_, mark}));
-  complete_ = true;
-  return {};
+  TRY(prune(mark, unlisted));
+  // What had been moved into a directory that got away has no entry yet.
+  complete_ = undisturbed;
+  return undisturbed;
 }
 
 Task<Result<bool>> Places::search() {
@@ -220,14 +246,13 @@ Task<Result<bool>> Places::search() {
   if (start < rested_at_) co_return fail(EAGAIN);
   walking_ = true;
   lock.unlock();
-  const auto result = co_await offload([this] { return walk(); });
+  auto result = co_await offload([this] { return walk(); });
   lock.lock();
   // NOLINTEND(cppcoreguidelines-no-suspend-with-lock)
   walking_ = false;
   rested_at_ = std::max(rested_at_, start - kMostSavedRest) + (Clock::now() - start) * kRestPerWalk;
   walked_.notify_all();
-  CO_TRY(result);
-  co_return true;
+  co_return result;
 }
 
 }  // namespace casement::store

@@ -38,8 +38,8 @@ class Places : Pinned {
 
   // Opens the inode with O_PATH by descending from the root. Fails with ESTALE or kLost.
   Result<Fd> open(uint64_t inode);
-  // Walks the export and returns true, or waits for a walk that had begun and returns false.
-  // EAGAIN if walks have had their share of time.
+  // Walks the export, or waits for a walk that had begun. True if it was a whole walk that began
+  // after this call. EAGAIN if walks have had their share of time.
   Task<Result<bool>> search();
 
  private:
@@ -47,7 +47,8 @@ class Places : Pinned {
   Result<Fd> descend(const Place& place);
   Result<Fd> step(int directory, Place place);
   Result<> store(std::span<const Place> places);
-  Result<> walk();
+  Result<> prune(uint64_t mark, std::span<const uint64_t> unlisted);
+  Result<bool> walk();
   Result<> walk_directory(uint64_t inode);
 
   Database& database_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <functional>
 
@@ -12,7 +13,13 @@ struct Seams {
   std::function<int(int fd)> on_sync;
   std::atomic<size_t> longest_transfer = SIZE_MAX;
   std::atomic<bool> no_kernel_handles = false;
+  // As after a cache drop, the kernel has no path for what it opens by handle.
+  std::atomic<bool> pathless_by_handle = false;
+  std::atomic<size_t> pathless_answers = 0;
   std::atomic<size_t> directory_reads = 0;
+  // Runs after each read of a directory.
+  std::function<void(int fd)> on_directory_read;
+  std::atomic<std::chrono::seconds> clock_ahead;
 };
 
 Seams& seams();
