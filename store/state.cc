@@ -82,12 +82,15 @@ Result<> State::lock_directory() {
   }
   const auto attributes = attributes_of(lock_.get());
   TRY(attributes);
-  if ((attributes->mode & S_ISVTX) != 0) {
+  // A directory that holds other things, such as /var/lib, is not ours to close.
+  std::error_code unreadable;
+  const bool unused = fs::is_empty(directory_, unreadable);
+  if ((attributes->mode & (unused ? S_ISVTX : S_ISVTX | S_IWOTH)) != 0) {
     return fail(EPERM, fmt::format("{} is shared among users, so cannot hold keys; name a "
                                    "directory inside it with --state-dir",
                                    directory_.string()));
   }
-  if (fchmod(lock_.get(), S_IRWXU) < 0) return unusable(directory_, {errno});
+  if (unused && fchmod(lock_.get(), S_IRWXU) < 0) return unusable(directory_, {errno});
   // SQLite would make the file readable by all; its log takes the same mode.
   const Fd file(openat(lock_.get(), "state.db", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
   if (!file || fsync(lock_.get()) < 0) return unusable(directory_, {errno});

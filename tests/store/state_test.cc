@@ -20,6 +20,19 @@ TEST(State, IsPrivateAndKeepsSecrets) {
   EXPECT_NE(must(state->secret("two")), secret);
 }
 
+TEST(State, LeavesTheModeOfADirectoryThatHasOtherUses) {
+  const Scratch scratch;
+  put(scratch.path() / "unrelated", "");
+  fs::permissions(scratch.path(), fs::perms(0777));
+  EXPECT_THAT(refusal(scratch.path()), HasSubstr("shared among users"));
+  fs::permissions(scratch.path(), fs::perms(0755));
+  const auto state = must(State::open(scratch.path()));
+  EXPECT_EQ(status_of(scratch.path()).st_mode & 0777, 0755U);
+  for (const char* name : {"state.db", "state.db-wal"}) {
+    EXPECT_EQ(status_of(scratch.path() / name).st_mode & 0777, 0600U) << name;
+  }
+}
+
 TEST(State, RefusesASecondServer) {
   const Scratch scratch;
   const auto first = must(State::open(scratch.path()));
