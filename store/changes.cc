@@ -90,7 +90,13 @@ Result<Change> change_attributes(Objects& objects, const Credentials& who, const
   }
   TRY(check_new_attributes(who, *before, wanted, may_write));
 
-  if (wanted.size) TRY(change_size(objects, who, node, *wanted.size));
+  if (wanted.size) {
+    TRY(change_size(objects, who, node, *wanted.size));
+    // That has set the time. Setting it alone would need the server to own the file.
+    if (wanted.modified.kind == NewTime::Kind::kNow && wanted.accessed == NewTime()) {
+      wanted.modified = {};
+    }
+  }
   const Owner owner{wanted.uid.value_or(before->uid), wanted.gid.value_or(before->gid)};
   if (wanted.uid || wanted.gid) TRY(change_owner(objects, who, node, owner));
   if (wanted.mode) TRY(change_mode(objects, who, node, before->type, owner.gid, *wanted.mode));

@@ -67,9 +67,14 @@ class Creation {
       fd = Fd(fcntl(parent_.fd(), F_DUPFD_CLOEXEC, 0));
       TRY(checked(fd.get()));
     }
-    const auto change = change_directory(objects_, who_, parent_, [this] { return make(); });
+    const auto change = change_directory(objects_, who_, parent_, [&]() -> Result<> {
+      TRY(make());
+      reserved = {};
+      // While the directory is locked, no other client can have given the name to something else.
+      if (auto fd = open_new()) made_ = std::move(*fd);
+      return {};
+    });
     TRY(change);
-    reserved = {};
     auto object = finish();
     if (const auto synced = object ? parent_syncer.sync() : Result<>(); !synced) {
       object = std::unexpected(synced.error());
@@ -110,11 +115,13 @@ class Creation {
     return fail(kBadType);
   }
 
+  Result<Fd> open_new() {
+    if (made_) return std::move(made_);
+    return data_ ? reopen(data_.get(), O_PATH) : open_name(parent_.fd(), name_.c_str());
+  }
+
   Result<Held> hold_new() {
-    // Opening by name, as opposed to through data_, could meet something renamed over it.
-    auto fd = objects_.files().open_patiently([&] {
-      return data_ ? reopen(data_.get(), O_PATH) : open_name(parent_.fd(), name_.c_str());
-    });
+    auto fd = objects_.files().open_patiently([this] { return open_new(); });
     TRY(fd);
     auto named = objects_.describe(std::move(*fd));
     TRY(named);
@@ -223,6 +230,7 @@ class Creation {
   Held parent_;
   std::string name_;
   Fd data_;
+  Fd made_;
   uint64_t made_inode_ = 0;
 };
 

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
 #include <sys/xattr.h>
@@ -158,6 +159,38 @@ TEST_P(Permissions, AccessControlLists) {
   EXPECT_EQ(read_error({5, 5}, file), 0);
   fs::permissions(exported / "f", fs::perms(0644));
   EXPECT_EQ(write(kAlice, file), EACCES);
+}
+
+TEST_P(Permissions, AWriterTruncatesAFileThatTheServerDoesNotOwn) {
+  if (!run_as_root) GTEST_SKIP() << "making another user's file needs root";
+  put(exported / "f", "content");
+  fs::permissions(exported / "f", fs::perms(0666));
+  become(0);
+  ASSERT_EQ(chown((exported / "f").c_str(), kBob.uid, kBob.gid), 0);
+  const std::array<timespec, 2> long_ago{};
+  ASSERT_EQ(utimensat(AT_FDCWD, (exported / "f").c_str(), long_ago.data(), 0), 0);
+  become(self.uid);
+  // What Linux sends for O_TRUNC.
+  EXPECT_EQ(set(kAlice, at("f"), {.size = 0, .modified = {NewTime::Kind::kNow}}), 0);
+  EXPECT_EQ(content_of(exported / "f"), "");
+  EXPECT_NE(status_of(exported / "f").st_mtime, 0);
+}
+
+TEST_P(Permissions, ACreationLeavesAloneWhatIsRenamedOverIt) {
+  const NewSpecial pipe{.attributes = {.mode = 0666}};
+  for (int round = 0; round < 200; ++round) {
+    const std::string name = std::to_string(round);
+    make_file(kAlice, "mine", 0600);
+    std::array<int, 2> errors{};
+    TaskGroup group;
+    group.spawn(keep_error(tree->make_special(kBob, root, name, pipe), errors[0]));
+    group.spawn(keep_error(tree->rename(kAlice, root, "mine", root, name), errors[1]));
+    block_on(group.join());
+    ASSERT_THAT(errors, testing::ElementsAre(testing::AnyOf(0, EEXIST), 0));
+    const Attributes file = must(tree->attributes(at(name)));
+    ASSERT_EQ(file.uid, kAlice.uid);
+    ASSERT_EQ(file.mode, 0600U);
+  }
 }
 
 TEST_P(Permissions, ReadOnlyRefusesEveryChange) {
