@@ -49,18 +49,20 @@ class RdmaResponder final : public Responder, QueuePair::Owner {
  public:
   RdmaResponder(transport::Lane& lane, Service& service,
                 std::unique_ptr<transport::Endpoint> endpoint)
-      : Responder(lane, service, {endpoint->remote(), endpoint->local()}),
+      : Responder(lane, service, {endpoint->remote(), endpoint->local()}, true),
         queues_(std::move(endpoint), lane.device(), *this) {}
 
   Task<> run() override {
     if (Result<> accepted = accept(); !accepted) close(accepted.error());
     co_await queues_.closed();
+    backchannel->close();
     co_await calls.join();
     log_end(*queues_.failure());
   }
 
   void wind_down() override {
     winding_down_ = true;
+    backchannel->close();
     if (calls.size() == 0) close({ECANCELED});
   }
 
@@ -77,7 +79,7 @@ class RdmaResponder final : public Responder, QueuePair::Owner {
     const size_t affordable =
         std::max<size_t>(transport::lockable_bytes() / 16 / inline_bytes, kFewestCredits);
     credits_ = static_cast<uint32_t>(std::min<size_t>(affordable, service.options.max_credits));
-    TRY(queues_.open({credits_, inline_bytes}));
+    TRY(queues_.open({credits_ + Backchannel::kCredits, inline_bytes}));
     return queues_.accept(ours.encode());
   }
 
@@ -91,8 +93,14 @@ class RdmaResponder final : public Responder, QueuePair::Owner {
     Decoder decoder(message.bytes);
     const bool valid = get_rdma_header(decoder, header);
     const bool known_version = header.version == kRdmaVersion;
-    if (message.bytes.size() < kShortestRdmaHeader ||
-        (known_version && (header.type == RdmaType::kDone || header.type == RdmaType::kError))) {
+    if (known_version && header.type == RdmaType::kError) {
+      backchannel->end_call(header.xid, fail(EPROTO));
+    }
+    if (valid && header.type == RdmaType::kMessage && backchannel->take_reply(decoder.rest())) {
+      queues_.repost(message);
+    } else if (message.bytes.size() < kShortestRdmaHeader ||
+               (known_version &&
+                (header.type == RdmaType::kDone || header.type == RdmaType::kError))) {
       queues_.repost(message);  // RFC 8166 has these discarded without a word
     } else {
       header.credits = std::clamp(header.credits, 1U, credits_);
@@ -262,6 +270,18 @@ class RdmaResponder final : public Responder, QueuePair::Owner {
     queues_.repost(message);
     queues_.send(send.stream(), lane.key_for(page.bytes()));
     (void)co_await queues_.finish(1);
+  }
+
+  Task<> send_callback(uint32_t xid, std::vector<std::byte> message) override {
+    const Buffer page = co_await lane.sends.acquire(kPageBytes, &sends_quota);
+    const Stall stall(*this);
+    co_await queues_.reserve(1);
+    Encoder send(page.bytes());
+    put_rdma_header(send, {.xid = xid, .credits = Backchannel::kCredits});
+    send.put_encoded(message);
+    queues_.send(send.stream(), lane.key_for(page.bytes()));
+    (void)co_await queues_.finish(1);
+    if (winding_down_ && calls.size() == 1) close({ECANCELED});
   }
 
   QueuePair queues_;

@@ -6,6 +6,17 @@
 
 namespace casement::rpc {
 
+Responder::Responder(transport::Lane& lane, Service& service, const Peer& addresses, bool is_rdma)
+    : Connection(lane),
+      service(service),
+      backchannel(
+          std::make_shared<Backchannel>(is_rdma,
+                                        [this](uint32_t xid, std::vector<std::byte> message) {
+                                          calls.spawn(send_callback(xid, std::move(message)));
+                                        })),
+      peer{addresses.remote, addresses.local, backchannel},
+      history_(service.replies) {}
+
 Task<bool> Responder::dispatch(Call& call) {
   std::optional<Outcome> outcome = get_call_header(call.arguments, call.header);
   if (!outcome) {

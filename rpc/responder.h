@@ -1,5 +1,6 @@
 #pragma once
 
+#include "rpc/backchannel.h"
 #include "rpc/reply_cache.h"
 #include "rpc/server.h"
 #include "transport/connections.h"
@@ -20,14 +21,17 @@ struct Service {
 // The part of serving a connection that is the same on every transport.
 class Responder : public transport::Connection {
  protected:
-  Responder(transport::Lane& lane, Service& service, const Peer& peer)
-      : Connection(lane), service(service), peer(peer), history_(service.replies) {}
+  Responder(transport::Lane& lane, Service& service, const Peer& addresses, bool is_rdma);
+
+  // A failure closes the connection.
+  virtual Task<> send_callback(uint32_t xid, std::vector<std::byte> message) = 0;
 
   // Leaves the reply in call.results. Closes the connection and returns false if it is not a call.
   Task<bool> dispatch(Call& call);
   void log_end(const Error& why) const;
 
   Service& service;
+  const std::shared_ptr<Backchannel> backchannel;  // close it before joining the calls
   const Peer peer;
   bool denied = false;
   TaskGroup calls;

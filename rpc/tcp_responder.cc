@@ -11,7 +11,7 @@ constexpr size_t kDeniedRecordBytes = kPageBytes;
 class TcpResponder final : public Responder {
  public:
   TcpResponder(transport::Lane& lane, Service& service, const Peer& peer, Fd socket, bool deny)
-      : Responder(lane, service, peer),
+      : Responder(lane, service, peer, false),
         stream_(std::move(socket)),
         credits_(deny ? 1 : service.options.max_credits) {
     denied = deny;
@@ -21,6 +21,7 @@ class TcpResponder final : public Responder {
   Task<> run() override {
     Result<> taken;
     while (taken) taken = co_await take_call();
+    backchannel->close();
     // A peer that has only stopped sending still gets its replies.
     if (!taken.error().detail.empty()) close(taken.error());
     co_await calls.join();
@@ -43,8 +44,19 @@ class TcpResponder final : public Responder {
     const Stall stall(*this);
     size = co_await records_.read_rest(message);
     CO_TRY(size);
-    calls.spawn(serve(std::move(buffer), message.first(*size)));
+    if (backchannel->take_reply(message.first(*size))) {
+      credits_.release();
+    } else {
+      calls.spawn(serve(std::move(buffer), message.first(*size)));
+    }
     co_return Result<>();
+  }
+
+  Task<> send_callback(uint32_t /*xid*/, std::vector<std::byte> message) override {
+    std::vector<std::byte> space(message.size());
+    Encoder record(space);
+    record.put_encoded(message);
+    (void)co_await write_record(stream_, record);
   }
 
   Task<> serve(Buffer holder, ConstBytes message) {

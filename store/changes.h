@@ -26,7 +26,7 @@ class Syncer {
 Result<Change> change_attributes(Objects& objects, const Credentials& who, const Held& object,
                                  NewAttributes wanted, std::optional<Time> if_changed_at = {});
 
-// Runs `change` as the caller, and notes the directory's attributes around it.
+// Runs `change` as the caller, and notes the attributes of the directory (or file) around it.
 Result<Change> change_directory(Objects& objects, const Credentials& who, const Held& directory,
                                 const std::function<Result<>()>& change);
 

@@ -29,6 +29,7 @@ Result<Attributes> Node::attributes() const {
   auto attributes = attributes_of(fd());
   if (!attributes) return attributes;
   attributes->file_system_id = tree_;
+  attributes->change = objects_.changes().value(fd(), *attributes);
   if (const uint64_t owner = owner_; owner != kNoOwner) {
     attributes->uid = static_cast<uint32_t>(owner >> 32);
     attributes->gid = static_cast<uint32_t>(owner);

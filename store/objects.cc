@@ -132,6 +132,7 @@ Result<Named> Objects::describe(Fd fd) {
     return fail(EACCES);
   }
   attributes->file_system_id = tree();
+  attributes->change = changes_.value(fd.get(), *attributes);
   const auto handle = codec_.make(fd.get(), attributes->file_id);
   TRY(handle);
   Named named{std::move(fd), {*handle, *attributes}};

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "core/workers.h"
+#include "store/change_counter.h"
 #include "store/files.h"
 #include "store/node.h"
 #include "store/places.h"
@@ -46,6 +47,7 @@ class Objects : Pinned {
   uint64_t root_inode() const { return root_inode_; }
   Files& files() const { return files_; }
   Places& places() { return places_; }
+  ChangeCounter& changes() { return changes_; }
   // Whether the server can act as its callers. If not, all that it makes belongs to own_uid().
   bool privileged() const { return privileged_; }
   uint32_t own_uid() const { return own_uid_; }
@@ -92,6 +94,7 @@ class Objects : Pinned {
   Files& files_;
   Places places_;
   Owners owners_;
+  ChangeCounter changes_;
   const bool privileged_ = Impersonation::possible();
   const uint32_t own_uid_ = geteuid();
   const bool direct_;

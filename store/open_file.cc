@@ -3,6 +3,7 @@
 #include <sys/uio.h>
 
 #include "core/log.h"
+#include "core/workers.h"
 #include "store/files.h"
 #include "store/posix.h"
 
@@ -114,6 +115,21 @@ Task<Result<>> OpenFile::fallocate(int mode, uint64_t offset, uint64_t length) {
   auto result = co_await disk::fallocate(descriptor(Use::kWrite), mode, offset, length);
   dirty_ = true;
   co_return result;
+}
+
+Task<Result<>> OpenFile::change_durably(OpenFile& source, const std::function<Result<>()>& work) {
+  const uint64_t failures_before = failures_;
+  // Always in one order, or two opposite copies could wait for each other.
+  OpenFile* first = std::min(this, &source, std::less());
+  OpenFile* second = std::max(this, &source, std::less());
+  co_await first->enter(false);
+  if (second != first) co_await second->enter(false);
+  const Result<> result = co_await offload([&] { return work(); });
+  dirty_ = true;
+  first->leave();
+  if (second != first) second->leave();
+  if (!result) co_return result;
+  co_return co_await join_sync(disk::Sync::kDataAndMetadata, failures_before);
 }
 
 Task<Result<>> OpenFile::flush(disk::Sync what) {

@@ -36,6 +36,9 @@ class OpenFile : Pinned {
   Task<Result<size_t>> read(Bytes into, uint64_t offset);
   Task<Result<>> write(ConstBytes data, uint64_t offset, Stability stability);
   Task<Result<>> fallocate(int mode, uint64_t offset, uint64_t length);
+  // Runs `work` on a worker, where it may read `source` and write this file through the page cache,
+  // and then syncs.
+  Task<Result<>> change_durably(OpenFile& source, const std::function<Result<>()>& work);
 
   // Waits for a sync that starts after this call. Once one has failed, so does every flush until
   // the file is written again.

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/statvfs.h>
+#include <sys/xattr.h>
 
 #include "core/log.h"
 #include "store/changes.h"
@@ -72,7 +73,9 @@ Tree::Tree(std::unique_ptr<Objects> objects, const Handle& root, std::filesystem
     : objects_(std::move(objects)),
       root_(root),
       real_path_(std::move(real_path)),
-      read_only_(read_only) {
+      read_only_(read_only),
+      has_xattrs_(fgetxattr(objects_->root_fd(), "user.casement", nullptr, 0) >= 0 ||
+                  errno != EOPNOTSUPP) {
   // An unlimited value reads as -1.
   const auto limit = [this](int name, uint64_t most) {
     const long value = fpathconf(objects_->root_fd(), name);
@@ -96,6 +99,21 @@ Task<Result<Access>> Tree::access(const Credentials& who, ConstBytes handle, uin
   CO_TRY(object);
   if (read_only_) wanted &= ~(kMayModify | kMayExtend | kMayDelete);
   co_return Access{rights_of(who, *object) & wanted, object->attributes};
+}
+
+void Tree::track_changes() { objects_->changes().start(); }
+
+Task<Result<Attributes>> Tree::check_open(const Credentials& who, ConstBytes handle,
+                                          uint32_t wanted) {
+  const auto file = co_await hold(*objects_, handle);
+  CO_TRY(file);
+  if (file->attributes.type == FileType::kDirectory) co_return fail(EISDIR);
+  if (file->attributes.type != FileType::kRegular) co_return fail(EINVAL);
+  if (read_only_ && (wanted & kMayModify) != 0) co_return fail(EROFS);
+  uint32_t rights = rights_of(who, *file);
+  if ((rights & kMayExecute) != 0) rights |= kMayRead;
+  if ((wanted & ~rights) != 0) co_return fail(EACCES);
+  co_return file->attributes;
 }
 
 Task<Result<Change>> Tree::set_attributes(const Credentials& who, ConstBytes handle,

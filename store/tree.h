@@ -114,7 +114,7 @@ class Tree : Pinned {
 
   // Extended attributes of the user namespace, named without "user.". ENODATA if one is missing,
   // E2BIG if it is too large, EOPNOTSUPP where the file system has none.
-  bool has_xattrs() const;
+  bool has_xattrs() const { return has_xattrs_; }
   Task<Result<std::string>> get_xattr(const Credentials& who, ConstBytes handle,
                                       std::string_view name);
   // Sorted.
@@ -130,6 +130,7 @@ class Tree : Pinned {
   std::filesystem::path real_path_;
   Limits limits_;
   bool read_only_;
+  bool has_xattrs_;
 };
 
 }  // namespace casement::store

@@ -1,5 +1,5 @@
 // Reading, writing and committing.
-#include "store/objects.h"
+#include "store/data_access.h"
 #include "store/tree.h"
 
 namespace casement::store {
@@ -36,15 +36,28 @@ Task<Result<>> prepare(Objects& objects, const Credentials& who, ConstBytes hand
   });
 }
 
-// The kernel leaves these bits alone when root writes, as this server may be.
-Result<> drop_set_ids(Objects& objects, const Node& node) {
-  const std::scoped_lock lock(objects.lock_of(node.inode()));
-  const auto now = node.attributes();
-  TRY(now);
-  return checked(chmod(ProcPath(node.fd()).c_str(), without_set_ids(now->mode)));
+}  // namespace
+
+Task<Result<Held>> hold_data(Objects& objects, const Credentials& who, ConstBytes handle,
+                             OpenFile::Use use) {
+  Held file = objects.cached(handle);
+  if (!is_ready(who, file, use)) CO_TRY(co_await prepare(objects, who, handle, use, file));
+  co_return file;
 }
 
-}  // namespace
+// The kernel leaves these bits alone when root writes, as this server may be.
+Task<Result<>> drop_set_ids(Objects& objects, const Credentials& who, const Held& file) {
+  if (without_set_ids(file.attributes.mode) == file.attributes.mode || objects.own_uid() != 0 ||
+      is_superuser(who)) {
+    co_return Result<>();
+  }
+  co_return co_await offload([&]() -> Result<> {
+    const std::scoped_lock lock(objects.lock_of(file.node->inode()));
+    const auto now = file.node->attributes();
+    TRY(now);
+    return checked(chmod(ProcPath(file.fd()).c_str(), without_set_ids(now->mode)));
+  });
+}
 
 Task<Result<ReadResult>> Tree::read(const Credentials& who, ConstBytes handle, uint64_t offset,
                                     Bytes into) {
@@ -72,10 +85,7 @@ Task<Result<Written>> Tree::write(const Credentials& who, ConstBytes handle, uin
   Held file = objects_->cached(handle);
   if (!is_ready(who, file, kUse)) CO_TRY(co_await prepare(*objects_, who, handle, kUse, file));
   if (offset > limits_.max_file_bytes - data.size()) co_return fail(EFBIG);
-  if (without_set_ids(file.attributes.mode) != file.attributes.mode && objects_->own_uid() == 0 &&
-      !is_superuser(who) && !data.empty()) {
-    CO_TRY(co_await offload([&] { return drop_set_ids(*objects_, *file.node); }));
-  }
+  if (!data.empty()) CO_TRY(co_await drop_set_ids(*objects_, who, file));
 
   // Taken first, so that any loss of this data changes it.
   const uint64_t verifier = objects_->files().write_verifier();

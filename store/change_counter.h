@@ -1,0 +1,55 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <list>
+#include <mutex>
+#include <unordered_map>
+
+#include "core/handles.h"
+#include "store/types.h"
+
+namespace casement::store {
+
+// Makes Attributes::change: the change time in microseconds, then twelve bits that tell apart the
+// changes that a coarse clock gives one time. While an object's change time is so fresh that it
+// may be used again, inotify watches the object and those bits count what it reports. For an
+// object that nobody saw so early they are all ones, which is why no restart can lower the value.
+class ChangeCounter : Pinned {
+ public:
+  void start() {
+    if (!started_) started_ = true;
+  }
+  // `now` has just been read from `fd`. Any thread may call it, and it never waits for a disk.
+  uint64_t value(int fd, const Attributes& now);
+
+ private:
+  struct Count {
+    uint64_t inode = 0;
+    int64_t microseconds = 0;
+    uint64_t changes = 0;
+    int watch = -1;
+    bool touched = false;  // may have changed since it was last asked for
+  };
+  using Counts = std::list<Count>;
+  struct Expiry {
+    int watch = -1;
+    int64_t microseconds = 0;
+  };
+
+  Count& add(uint64_t inode);
+  void watch(Count& count, int fd, FileType type, int64_t now);
+  void unwatch(int watch);
+  void read_events();
+  void expire_watches(int64_t now);
+
+  std::atomic<bool> started_ = false;
+  std::mutex mutex_;
+  Fd inotify_;
+  Counts recent_;  // oldest first
+  std::unordered_map<uint64_t, Counts::iterator> by_inode_;
+  std::unordered_map<int, Count*> by_watch_;
+  std::deque<Expiry> expiries_;
+};
+
+}  // namespace casement::store
