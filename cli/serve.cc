@@ -100,6 +100,13 @@ void add_serve_command(CLI::App& app) {
                   "Event loops. Default: one for each CPU, up to eight")
       ->type_name("N")
       ->check(CLI::Range(1U, kMaxThreads, ""));
+  command
+      .add_option("--lease", options->lease_seconds,
+                  "How long a silent NFSv4 client keeps its locks, and how long clients have to "
+                  "reclaim theirs after a restart")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(5U, 3600U, ""))
+      ->capture_default_str();
   command.add_flag("--direct", options->direct, "Bypass the page cache for aligned transfers");
   command.add_flag("--no-rpcbind", options->no_rpcbind, "Do not register with rpcbind");
   add_nvme_flags(command, *options);

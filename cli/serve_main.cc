@@ -85,7 +85,7 @@ void serve(const ServeOptions& options) {
     or_give_up(nvme->listen(hosts));
   }
   std::optional<NfsService> nfs;
-  if (tree) or_give_up(nfs.emplace(options, allowed, *tree, lanes).listen(hosts));
+  if (tree) or_give_up(nfs.emplace(options, allowed, *tree, *state, lanes).listen(hosts));
 
   std::vector<std::string> clients(allowed.size());
   std::ranges::transform(allowed, clients.begin(), &transport::Subnet::text);

@@ -1,8 +1,6 @@
 #include "cli/serve_nfs.h"
 
-#include <algorithm>
-
-#include "core/log.h"
+#include <fmt/core.h>
 
 namespace casement::cli {
 namespace {
@@ -16,29 +14,41 @@ nfsd::ExportOptions export_options(const ServeOptions& options,
 
 // Naming every port spares the client from asking rpcbind, and `nolock` from looking for NLM.
 std::string mount_command(std::string_view protocol, const transport::Address& address,
-                          uint16_t mount_port) {
+                          uint16_t mount_port, bool locks) {
   return fmt::format(
-      "mount -t nfs -o vers=3,proto={0}{1},port={2},mountport={3},mountproto=tcp{1},nolock "
+      "mount -t nfs -o vers=3,proto={0}{1},port={2},mountport={3},mountproto=tcp{1}{6} "
       "{5}{4}:/{5} /mnt",
       protocol, address.is_ipv6() ? "6" : "", address.port(), mount_port, address.bracketed_host(),
-      address.is_ipv6() ? "'" : "");
+      address.is_ipv6() ? "'" : "", locks ? "" : ",nolock");
 }
 
 }  // namespace
 
 NfsService::NfsService(const ServeOptions& options, const std::vector<transport::Subnet>& allowed,
-                       store::Tree& tree, transport::Lanes& lanes)
+                       store::Tree& tree, store::State& state, transport::Lanes& lanes)
     : options_(options),
       export_{tree, export_options(options, allowed)},
+      nlm_(export_, state.database(), locks_, grace_, nlm_options()),
       server_(lanes, programs(),
               {.allow = allowed, .reserved_ports_only = geteuid() == 0 && !options.insecure}) {}
 
 NfsService::~NfsService() {
-  advertisements_.clear();
+  listing_.withdraw();
   block_on(server_.drain());
+  block_on(nlm_.stop());
+}
+
+nfsd::nlm::Options NfsService::nlm_options() const {
+  const Clock::duration lease = std::chrono::seconds(options_.lease_seconds);
+  return {.reclaim_time = lease,
+          .sweep_period = lease / 4,
+          .find_port = [this](transport::Address host, uint32_t program, uint32_t version) {
+            return find_client_port(host, program, version, bound_.tcp.front().port());
+          }};
 }
 
 Result<> NfsService::listen(const Addresses& hosts) {
+  TRY(nlm_.load());
   auto tcp = listen_on_each(hosts, options_.nfs_port,
                             [this](const auto& address) { return server_.listen_tcp(address); });
   if (!tcp) return blame("--nfs-port", tcp.error());
@@ -47,28 +57,9 @@ Result<> NfsService::listen(const Addresses& hosts) {
                              [this](const auto& address) { return server_.listen_rdma(address); });
   if (!rdma) return blame("--rdma-port", rdma.error());
   bound_ = {*tcp, *rdma};
-  if (!options_.no_rpcbind) advertise();
+  if (!options_.no_rpcbind) listing_.publish(programs(), bound_.tcp);
+  nlm_.start();
   return {};
-}
-
-// rpcbind holds one address of each family for a program.
-void NfsService::advertise() {
-  for (const bool ipv6 : {false, true}) {
-    const auto address = std::ranges::find(bound_.tcp, ipv6, &transport::Address::is_ipv6);
-    if (address == bound_.tcp.end()) continue;
-    for (const rpc::Program* program : programs()) {
-      auto advertisement = rpc::Advertisement::create(*program, *address);
-      if (advertisement) {
-        advertisements_.push_back(std::move(*advertisement));
-        continue;
-      }
-      const auto say = advertisement.error().code == ENOENT ? log::debug<std::string>
-                                                            : log::warning<std::string>;
-      say("not registered with rpcbind, so clients must name the ports: {}",
-          advertisement.error().message());
-      return;
-    }
-  }
 }
 
 std::string NfsService::ports() const {
@@ -83,10 +74,10 @@ std::vector<std::string> NfsService::mount_commands() const {
   std::vector<std::string> commands;
   commands.reserve(endpoints.rdma.size() + endpoints.tcp.size());
   for (const transport::Address& address : endpoints.rdma) {
-    commands.push_back(mount_command("rdma", address, mount_port));
+    commands.push_back(mount_command("rdma", address, mount_port, listing_.offers_locks(address)));
   }
   for (const transport::Address& address : endpoints.tcp) {
-    commands.push_back(mount_command("tcp", address, mount_port));
+    commands.push_back(mount_command("tcp", address, mount_port, listing_.offers_locks(address)));
   }
   return commands;
 }

@@ -6,10 +6,12 @@
 
 #include "cli/serve_network.h"
 #include "cli/serve_options.h"
+#include "cli/serve_rpcbind.h"
+#include "nfsd/nlm/lock_program.h"
 #include "nfsd/v3/mount_program.h"
 #include "nfsd/v3/nfs_program.h"
-#include "rpc/rpcbind.h"
 #include "rpc/server.h"
+#include "store/state.h"
 
 namespace casement::cli {
 
@@ -17,7 +19,7 @@ namespace casement::cli {
 class NfsService : Pinned {
  public:
   NfsService(const ServeOptions& options, const std::vector<transport::Subnet>& allowed,
-             store::Tree& tree, transport::Lanes& lanes);
+             store::Tree& tree, store::State& state, transport::Lanes& lanes);
   ~NfsService();
 
   Result<> listen(const Addresses& hosts);
@@ -27,16 +29,19 @@ class NfsService : Pinned {
   std::vector<std::string> mount_commands() const;
 
  private:
-  std::vector<rpc::Program*> programs() { return {&nfs_, &mount_}; }
-  void advertise();
+  std::vector<rpc::Program*> programs() { return {&listing_, &mount_, &nlm_}; }
+  nfsd::nlm::Options nlm_options() const;
 
   const ServeOptions& options_;
   nfsd::Export export_;
   nfsd::v3::NfsProgram nfs_{export_};
   nfsd::v3::MountProgram mount_{export_};
+  nfsd::locks::Table locks_;
+  nfsd::locks::Grace grace_;
+  nfsd::nlm::LockProgram nlm_;
+  Listing listing_{nfs_, nlm_};
   rpc::Server server_;
   Endpoints bound_;
-  std::vector<std::unique_ptr<rpc::Advertisement>> advertisements_;
 };
 
 }  // namespace casement::cli

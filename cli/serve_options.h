@@ -19,6 +19,7 @@ struct ServeOptions {
   uint16_t nfs_port = 2049;
   uint16_t rdma_port = 20049;
   std::vector<std::string> allow;  // empty means the subnets of the listen addresses
+  unsigned lease_seconds = 90;
   bool read_only = false;
   bool no_root_squash = false;
   bool insecure = false;

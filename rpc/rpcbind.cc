@@ -76,6 +76,24 @@ void free_mappings(rpcblist* list) {
   xdr_free(reinterpret_cast<xdrproc_t>(xdr_rpcblist_ptr), &list);
 }
 
+using Mappings = Owned<rpcblist, free_mappings>;
+
+Mappings local_mappings() {
+  const Network local(getnetconfigent("local"));
+  return Mappings(local ? rpcb_getmaps(local.get(), "localhost") : nullptr);
+}
+
+const rpcb* find_entry(const Mappings& mappings, const Program& program, const Address& address) {
+  for (const rpcblist* item = mappings.get(); item != nullptr; item = item->rpcb_next) {
+    const rpcb& entry = item->rpcb_map;
+    if (entry.r_prog == program.number && entry.r_vers == program.version &&
+        std::string_view(entry.r_netid) == network_of(address)) {
+      return &entry;
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 Task<Result<uint16_t>> find_tcp_port(Address host, uint32_t program, uint32_t version) {
@@ -89,38 +107,39 @@ Task<Result<uint16_t>> find_tcp_port(Address host, uint32_t program, uint32_t ve
 
 Result<std::unique_ptr<Advertisement>> Advertisement::create(const Program& program,
                                                              const Address& tcp_address) {
-  const char* name = network_of(tcp_address);
-  const Network network(getnetconfigent(name));
-  const Network local(getnetconfigent("local"));
-  Owned<rpcblist, free_mappings> mappings;
-  if (network && local) mappings.reset(rpcb_getmaps(local.get(), "localhost"));
+  const Mappings mappings = local_mappings();
   if (!mappings) return fail(ENOENT, "rpcbind is not running");
-
-  for (const rpcblist* item = mappings.get(); item != nullptr; item = item->rpcb_next) {
-    const rpcb& entry = item->rpcb_map;
-    if (entry.r_prog != program.number || entry.r_vers != program.version ||
-        std::string_view(entry.r_netid) != name) {
-      continue;
-    }
-    if (held_by_another(entry, tcp_address)) {
-      return fail(EEXIST,
-                  fmt::format("another server has program {} in rpcbind; mount with explicit ports",
-                              program.number));
-    }
-    rpcb_unset(program.number, program.version, network.get());
+  const rpcb* entry = find_entry(mappings, program, tcp_address);
+  if (entry != nullptr && held_by_another(*entry, tcp_address)) {
+    return fail(EEXIST,
+                fmt::format("another server has program {} in rpcbind; mount with explicit ports",
+                            program.number));
   }
-  const netbuf address{tcp_address.size(), tcp_address.size(),
-                       const_cast<sockaddr*>(tcp_address.raw())};
-  if (rpcb_set(program.number, program.version, network.get(), &address) == 0) {
+  auto advertisement = std::make_unique<Advertisement>(program, tcp_address);
+  if (!advertisement->replace()) {
     return fail(EACCES, fmt::format("rpcbind refused program {}; mount with explicit ports",
                                     program.number));
   }
-  return std::make_unique<Advertisement>(program, name);
+  return advertisement;
+}
+
+bool Advertisement::listed() const {
+  const Mappings mappings = local_mappings();
+  const rpcb* entry = find_entry(mappings, program_, address_);
+  return entry != nullptr && port_of(entry->r_addr) == address_.port();
+}
+
+bool Advertisement::replace() const {
+  const Network network(getnetconfigent(network_of(address_)));
+  if (!network) return false;
+  rpcb_unset(program_.number, program_.version, network.get());
+  const netbuf address{address_.size(), address_.size(), const_cast<sockaddr*>(address_.raw())};
+  return rpcb_set(program_.number, program_.version, network.get(), &address) != 0;
 }
 
 Advertisement::~Advertisement() {
-  const Network network(getnetconfigent(network_));
-  if (network) rpcb_unset(program_.number, program_.version, network.get());
+  const Network network(getnetconfigent(network_of(address_)));
+  if (network && listed()) rpcb_unset(program_.number, program_.version, network.get());
 }
 
 }  // namespace casement::rpc

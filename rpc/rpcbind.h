@@ -14,13 +14,18 @@ class Advertisement : Pinned {
   // Fails with ENOENT where no rpcbind runs, and with EEXIST where a live server has the entry.
   static Result<std::unique_ptr<Advertisement>> create(const Program& program,
                                                        const transport::Address& tcp_address);
-  Advertisement(const Program& program, const char* network)
-      : program_(program), network_(network) {}
+  Advertisement(const Program& program, const transport::Address& tcp_address)
+      : program_(program), address_(tcp_address) {}
   ~Advertisement();
+
+  // Whether rpcbind still has this entry.
+  bool listed() const;
+  // Puts it in the place of whatever is there. False if rpcbind refuses.
+  bool replace() const;
 
  private:
   const Program& program_;
-  const char* network_;
+  const transport::Address address_;
 };
 
 }  // namespace casement::rpc

@@ -21,6 +21,10 @@ constexpr std::array kMigrations = {
     "  uid INTEGER NOT NULL, gid INTEGER NOT NULL, PRIMARY KEY (tree, inode)) WITHOUT ROWID",
     "CREATE TABLE namespaces (id INTEGER PRIMARY KEY, path BLOB NOT NULL UNIQUE,"
     "  uuid BLOB NOT NULL)",
+    "CREATE TABLE nlm_hosts (address BLOB, name BLOB, server BLOB NOT NULL,"
+    "  PRIMARY KEY (address, name)) WITHOUT ROWID;"
+    "CREATE TABLE nlm_state (state INTEGER NOT NULL);"
+    "INSERT INTO nlm_state VALUES (unixepoch() | 1)",
 };
 
 std::unexpected<Error> unusable(const fs::path& directory, const Error& cause) {

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <rpc/nlm4.h>
+
+#include <map>
+
+#include "nfsd/locks/table.h"
+#include "nfsd/nlm/hosts.h"
+
+namespace casement::nfsd::nlm {
+
+// A lock that a host asks for.
+struct Claim {
+  // Nothing if the range passes the largest offset.
+  static std::optional<Claim> of(uint64_t host, const nlm4_lock& lock, bool exclusive);
+  ConstBytes handle() const { return std::as_bytes(std::span(file)); }
+
+  std::string file;
+  locks::Lock lock;
+};
+
+// Its views point into the lock.
+nlm4_holder holder_of(const locks::Lock& lock);
+
+// The requests that were answered with BLOCKED, and the callbacks that grant them, on one loop.
+class Blocked : Pinned {
+ public:
+  Blocked(locks::Table& table, const FindPort& find_port) : table_(table), find_port_(find_port) {}
+
+  // Takes the lock, or else with `wait` queues the request. `by_message` picks GRANTED_MSG.
+  Task<nlm4_stats> lock(Host& host, const Claim& claim, bool wait, bool by_message);
+  // False if no such request was waiting.
+  bool cancel(const Claim& claim);
+  // The host has taken or refused the grant with this cookie.
+  void settle(const transport::Address& from, std::string_view cookie, bool taken);
+  // Forgets the grants to an owner that was not heard to take them, but now unlocks.
+  void note_unlock(const Claim& claim);
+
+  bool any_of(uint64_t host) const;
+  void release(uint64_t host);
+  // Calls hosts again that were out of reach, and looks for holders whose lease has run out.
+  Task<> retry();
+  Task<> stop();
+
+ private:
+  static constexpr size_t kMaxRequests = 64 * kKiB;
+  static constexpr unsigned kMaxAttempts = 10;
+
+  using Key = std::tuple<locks::Owner, std::string, uint64_t, uint64_t>;
+  enum class Stage : uint8_t { kWaiting, kCalling, kUnreached, kGranted };
+  struct Request {
+    Claim claim;
+    Host* host = nullptr;
+    bool by_message = false;
+    Stage stage = Stage::kWaiting;
+    unsigned attempts = 0;
+    bool held_before = false;  // its owner had a lock in the file when this one was granted
+  };
+
+  static Key key_of(const Claim& claim);
+  Request* find(uint64_t serial);
+  locks::Table::Wake waker(uint64_t serial);
+  void erase(uint64_t serial);
+  void withdraw(uint64_t serial);
+  Task<> grant(uint64_t serial);
+  Task<> tell(uint64_t serial, Remote& manager);
+
+  locks::Table& table_;
+  const FindPort& find_port_;
+  Loop& loop_ = Loop::current();
+  std::map<uint64_t, Request> requests_;
+  std::map<Key, uint64_t> serials_;
+  uint64_t last_serial_ = 0;
+  TaskGroup grants_;
+  // Wakes that were posted before stop() must find that out.
+  std::shared_ptr<bool> running_ = std::make_shared<bool>(true);
+};
+
+}  // namespace casement::nfsd::nlm

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+
+#include "nfsd/export.h"
+#include "nfsd/locks/grace.h"
+#include "nfsd/locks/table.h"
+#include "nfsd/nlm/remote.h"
+#include "rpc/rpcbind.h"
+#include "store/database.h"
+
+namespace casement::nfsd::nlm {
+
+struct Options {
+  // How long hosts have to reclaim their locks after a restart.
+  Clock::duration reclaim_time = std::chrono::seconds(90);
+  // How often hosts that hold locks are asked whether they have restarted.
+  Clock::duration sweep_period = std::chrono::seconds(15);
+  // How often callbacks that failed are tried again.
+  Clock::duration retry_period = std::chrono::seconds(1);
+  FindPort find_port = rpc::find_tcp_port;
+};
+
+// The locks of NFSv3 clients. Its state lives on the loop that constructs it, to which calls
+// travel.
+class LockProgram final : public rpc::Program {
+ public:
+  LockProgram(const Export& exported, store::Database& database, locks::Table& table,
+              locks::Grace& grace, Options options = {});
+  ~LockProgram() override;
+
+  // Blocks to read the hosts' records. Call it before serving begins.
+  Result<> load();
+  // Begins to call hosts, which must now be able to find this program.
+  void start();
+  // Await it once no more calls can come.
+  Task<> stop();
+
+  Task<rpc::Outcome> serve(rpc::Call& call) override;
+  bool runs_once(const rpc::Call& /*call*/) const override { return true; }
+
+ private:
+  class Manager;
+  Loop& home_ = Loop::current();
+  std::unique_ptr<Manager> manager_;
+};
+
+}  // namespace casement::nfsd::nlm
