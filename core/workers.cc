@@ -1,8 +1,11 @@
 #include "core/workers.h"
 
 #include <condition_variable>
+#include <system_error>
 #include <thread>
 #include <vector>
+
+#include "core/log.h"
 
 namespace casement::detail {
 namespace {
@@ -12,18 +15,29 @@ constexpr size_t kMaxWorkers = 32;
 
 class Workers : Pinned {
  public:
-  void submit(Offloaded& call) {
+  // False if there is no worker, and none can be started.
+  bool submit(Offloaded& call) {
     {
       const std::scoped_lock lock(mutex_);
+      if (unfinished_ >= threads_.size() && threads_.size() < kMaxWorkers) add_thread();
+      if (threads_.empty()) return false;
       queue_.push_back(call);
-      if (++unfinished_ > threads_.size() && threads_.size() < kMaxWorkers) {
-        threads_.emplace_back([this](const std::stop_token& stop) { serve(stop); });
-      }
+      ++unfinished_;
     }
     wake_.notify_one();
+    return true;
   }
 
  private:
+  void add_thread() try {
+    threads_.emplace_back([this](const std::stop_token& stop) { serve(stop); });
+  } catch (const std::system_error& error) {
+    if (std::exchange(warned_, true)) return;
+    log::warning(
+        "cannot start more than {} worker threads: {}; raise the limit on tasks for more speed",
+        threads_.size(), error.what());
+  }
+
   void serve(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     while (wake_.wait(lock, stop, [this] { return !queue_.empty(); })) {
@@ -40,6 +54,7 @@ class Workers : Pinned {
   std::condition_variable_any wake_;
   List<Offloaded> queue_;
   size_t unfinished_ = 0;
+  bool warned_ = false;
   std::vector<std::jthread> threads_;
 };
 
@@ -48,7 +63,7 @@ class Workers : Pinned {
 void Offloaded::await_suspend(std::coroutine_handle<> coroutine) {
   static Workers workers;
   remember(coroutine);
-  workers.submit(*this);
+  if (!workers.submit(*this)) execute();
 }
 
 void Offloaded::execute() {
