@@ -25,7 +25,8 @@ inline std::unexpected<Error> fail(int code, std::string detail = {}) {
 
 std::string errno_text(int code);
 
-// For calls that fail only when the process is out of memory or descriptors while starting.
+// For calls that fail only when the process is out of memory or descriptors. A server catches it
+// where it takes a connection.
 [[noreturn]] void throw_errno(const char* what);
 
 }  // namespace casement

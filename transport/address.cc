@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "core/handles.h"
+#include "core/log.h"
 
 namespace casement::transport {
 namespace {
@@ -159,6 +160,11 @@ std::unexpected<Error> listen_failure(const Address& address, std::string_view p
   if (code == EACCES) remedy = "choose a port above 1023, or run as root";
   return fail(code, fmt::format("cannot listen on {} over {}: {}; {}", address.text(), protocol,
                                 errno_text(code), remedy));
+}
+
+void log_refusal(const std::system_error& error) {
+  log::warning("refused a connection: {}; free some memory, or close other connections",
+               error.what());
 }
 
 }  // namespace casement::transport

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <system_error>
 #include <vector>
 
 #include "core/result.h"
@@ -64,5 +65,7 @@ std::vector<Interface> local_interfaces();
 
 // Explains why binding or listening failed, for `protocol` "TCP" or "RDMA".
 std::unexpected<Error> listen_failure(const Address& address, std::string_view protocol, int code);
+// Reports a connection for which memory could not be mapped, or a descriptor not watched.
+void log_refusal(const std::system_error& error);
 
 }  // namespace casement::transport

@@ -1,5 +1,7 @@
 #include "transport/connections.h"
 
+#include "transport/address.h"
+
 namespace casement::transport {
 namespace {
 
@@ -28,7 +30,12 @@ void Connections::start(Lane& lane, Factory factory) {
   ++count_;
   lane.loop.post(
       [this, &home = loops_[&lane.loop], make = std::make_shared<Factory>(std::move(factory))] {
-        home.tasks.spawn(run(home, (*make)()));
+        try {
+          home.tasks.spawn(run(home, (*make)()));
+        } catch (const std::system_error& error) {
+          --count_;
+          log_refusal(error);
+        }
       });
 }
 

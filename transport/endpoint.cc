@@ -143,7 +143,11 @@ Result<std::unique_ptr<RdmaListener>> RdmaListener::create(const Address& addres
     }
     if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST) return;
     if (auto adopted = Endpoint::adopt(std::move(event))) {
-      handler(std::move(*adopted));
+      try {
+        handler(std::move(*adopted));
+      } catch (const std::system_error& error) {
+        log_refusal(error);
+      }
     } else {
       log::warning("refused an RDMA connection: {}", adopted.error().message());
     }

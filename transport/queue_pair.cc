@@ -22,6 +22,11 @@ rdma_conn_param connection_parameters(ConstBytes private_data) {
           .rnr_retry_count = kRetries};
 }
 
+std::unexpected<Error> shortage(const std::system_error& error) {
+  return fail(error.code().value(),
+              fmt::format("{}; free some memory, or close other connections", error.what()));
+}
+
 }  // namespace
 
 template <class Request>
@@ -46,7 +51,7 @@ QueuePair::~QueuePair() {
   if (queues_ != nullptr) rdma_destroy_qp(endpoint_->id());
 }
 
-Result<> QueuePair::open(Options options) {
+Result<> QueuePair::open(Options options) try {
   options_ = options;
   const Bytes memory =
       receive_memory_.emplace(size_t{options.receives} * options.receive_bytes).bytes();
@@ -83,9 +88,11 @@ Result<> QueuePair::open(Options options) {
   if (failure_) return std::unexpected(*failure_);
   watch_.emplace(channel_->fd, EPOLLIN, [this] { on_notification(); });
   return {};
+} catch (const std::system_error& error) {
+  return shortage(error);
 }
 
-Result<> QueuePair::accept(ConstBytes private_data) {
+Result<> QueuePair::accept(ConstBytes private_data) try {
   rdma_conn_param parameters = connection_parameters(private_data);
   parameters.initiator_depth = static_cast<uint8_t>(
       std::min<int>(endpoint_->request().initiator_depth, device_->limits().max_qp_init_rd_atom));
@@ -94,6 +101,8 @@ Result<> QueuePair::accept(ConstBytes private_data) {
   }
   watch_connection();
   return {};
+} catch (const std::system_error& error) {
+  return shortage(error);
 }
 
 Task<Result<std::vector<std::byte>>> QueuePair::connect(ConstBytes private_data,

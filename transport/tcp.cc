@@ -226,7 +226,11 @@ void TcpListener::accept_one() {
   if (socket) {
     short_of_descriptors_ = false;
     const Address local = bound_address(socket);
-    handler_(std::move(socket), Address(remote), local);
+    try {
+      handler_(std::move(socket), Address(remote), local);
+    } catch (const std::system_error& error) {
+      log_refusal(error);
+    }
   } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
     if (!std::exchange(short_of_descriptors_, true)) {
       log::warning("new connections must wait: {}; raise the limit on open files (ulimit -n)",
