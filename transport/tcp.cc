@@ -16,6 +16,8 @@ namespace {
 // Larger reads bypass the staging buffer: the copy would cost more than the call that it saves.
 constexpr size_t kDirectReadBytes = 16 * kKiB;
 constexpr size_t kPiecesPerSend = 256;
+// A peer that never lets its socket run empty must not keep the loop to itself.
+constexpr unsigned kReadsPerTurn = 8;
 // The range that Linux's own NFS client uses.
 constexpr unsigned kFirstReservedPort = 665;
 constexpr unsigned kReservedPorts = IPPORT_RESERVED - kFirstReservedPort;
@@ -109,7 +111,11 @@ Task<Result<>> TcpStream::read(Bytes into) {
       const size_t count = std::min(into.size(), staged_.size());
       into = append(into, staged_.first(count));
       staged_ = staged_.subspan(count);
+    } else if (readable_ && reads_in_a_row_ == kReadsPerTurn) {
+      reads_in_a_row_ = 0;
+      co_await Yield();
     } else if (readable_) {
+      ++reads_in_a_row_;
       const bool direct = into.size() >= kDirectReadBytes;
       Result<size_t> count = receive(direct ? into : staging_.bytes());
       CO_TRY(count);
@@ -119,6 +125,7 @@ Task<Result<>> TcpStream::read(Bytes into) {
         staged_ = staging_.bytes().first(*count);
       }
     } else {
+      reads_in_a_row_ = 0;
       co_await changed_.wait();
     }
   }
