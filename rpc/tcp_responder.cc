@@ -25,6 +25,7 @@ class TcpResponder final : public Responder {
     // A peer that has only stopped sending still gets its replies.
     if (!taken.error().detail.empty()) close(taken.error());
     co_await calls.join();
+    if (taken.error().code == ECANCELED) co_await stream_.delivered();
     log_end(stream_.failure().value_or(taken.error()));
   }
 

@@ -1,7 +1,9 @@
 #include "transport/tcp.h"
 
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -192,6 +194,14 @@ void TcpStream::advance(size_t sent) {
 void TcpStream::stop_reading() {
   reading_stopped_ = true;
   changed_.notify_all();
+}
+
+Task<> TcpStream::delivered() {
+  int waiting = 0;
+  while (!failure_ && (watch_.events() & (EPOLLHUP | EPOLLERR)) == 0 &&
+         ioctl(socket_.get(), SIOCOUTQ, &waiting) == 0 && waiting > 0) {
+    co_await sleep_for(std::chrono::milliseconds(5));
+  }
 }
 
 void TcpStream::close(Error why) {

@@ -24,6 +24,9 @@ class TcpStream : Pinned {
   Task<Result<>> write(std::span<ConstBytes> pieces);
   // Fails reads from now on, but lets writes finish.
   void stop_reading();
+  // Waits until the peer has all that was written, or the stream fails. Closing a socket that holds
+  // unread input resets it, which discards whatever it has yet to deliver.
+  Task<> delivered();
   // Fails everything. The first reason given is the one that stays.
   void close(Error why);
 

@@ -121,5 +121,21 @@ TEST_F(TcpWire, AResentCallWaitsForTheFirstToEnd) {
   EXPECT_EQ(program.runs, 1);
 }
 
+TEST_F(TcpWire, DrainDeliversItsRepliesThoughMoreCallsHaveCome) {
+  server_options.max_credits = 1;
+  start();
+  RawTcpPeer peer(tcp_address);
+  peer.send(echo_call(1, kEchoGated, pattern(kMiB)));
+  run_until_true([&] { return program.arrivals == 1; });
+  peer.send(echo_call(2, kEchoPlain, {}));  // stays unread in the server's socket
+  TaskGroup drain;
+  drain.spawn(server->drain());
+  program.open_gate();
+  // Time for a server that does not wait to close its socket.
+  block_on(sleep_for(std::chrono::milliseconds(200)));
+  EXPECT_TRUE(peer.receive() == echo_reply(1, pattern(kMiB), 1));
+  block_on(drain.join());
+}
+
 }  // namespace
 }  // namespace casement::rpc
