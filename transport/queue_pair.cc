@@ -100,6 +100,7 @@ Result<> QueuePair::accept(ConstBytes private_data) try {
     return verb_failure(*device_, "accept the connection");
   }
   watch_connection();
+  probe_timer_.start(options_.probe_interval);
   return {};
 } catch (const std::system_error& error) {
   return shortage(error);
@@ -275,14 +276,31 @@ void QueuePair::complete(const ibv_wc& completion) {
         receive_memory_->bytes().subspan(completion.wr_id & ~kReceiveBit, completion.byte_len)};
     if (device_->reports_invalidation(completion))
       message.invalidated_key = completion.invalidated_rkey;
+    has_received_ = true;
     owner_.on_message(message);
   } else {
     last_completed_ = completion.wr_id;
+    if (completion.wr_id == probe_request_) {
+      probe_request_ = 0;
+      slots_.release();
+    }
     while (!batches_.empty() && batches_.front().last_request <= last_completed_) {
       batches_.front().ended.notify_all();
       batches_.pop_front();
     }
   }
+}
+
+// Nothing tells an idle queue pair that its peer has crashed, so it would keep its locked memory
+// for ever. An empty RDMA Write needs no key and no Receive, and fails if nobody acknowledges it.
+void QueuePair::probe() {
+  if (failure_) return;
+  probe_timer_.start(options_.probe_interval);
+  if (device_->is_iwarp() && !has_received_) return;  // there the connecting side sends first
+  if (Loop::current().now() - last_activity_ < options_.probe_interval) return;
+  if (probe_request_ != 0 || !slots_.try_acquire()) return;
+  queue(IBV_WR_RDMA_WRITE).send_flags = IBV_SEND_SIGNALED;
+  probe_request_ = last_batched_ = last_queued_;
 }
 
 void QueuePair::close(Error why) {

@@ -43,6 +43,8 @@ class QueuePair : Pinned {
   struct Options {
     uint32_t receives = 0;
     uint32_t receive_bytes = 0;
+    // Once accepted, a connection that is idle for this long checks that its peer is still there.
+    Clock::duration probe_interval = std::chrono::minutes(1);
   };
 
   static constexpr size_t kSendSlots = 256;
@@ -98,6 +100,7 @@ class QueuePair : Pinned {
   void keep_polling();
   bool poll();
   void complete(const ibv_wc& completion);
+  void probe();
   void tear_down();
 
   std::shared_ptr<Device> device_;
@@ -119,12 +122,15 @@ class QueuePair : Pinned {
   uint64_t last_completed_ = 0;
   List<Batch> batches_;
 
+  uint64_t probe_request_ = 0;  // while one is in flight
+  bool has_received_ = false;
   bool armed_ = false;
   Clock::time_point last_activity_;
   std::optional<Error> failure_;
   Condition torn_down_;
   Job post_job_{[this] { post(); }};
   Job poll_job_{[this] { keep_polling(); }};
+  Timer probe_timer_{[this] { probe(); }};
   Job tear_down_job_{[this] { tear_down(); }};
 };
 

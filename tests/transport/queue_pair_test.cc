@@ -13,13 +13,14 @@ using testing::ElementsAre;
 constexpr auto kLongEnough = std::chrono::seconds(60);
 
 struct End final : QueuePair::Owner {
-  explicit End(std::unique_ptr<Endpoint> endpoint)
+  explicit End(std::unique_ptr<Endpoint> endpoint,
+               Clock::duration probe_interval = std::chrono::hours(1))
       : device(Device::open(endpoint->id()->verbs).value()),
         queues(std::move(endpoint), device, *this),
         region(Region::create(*device, memory.bytes(),
                               IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
                    .value()) {
-    EXPECT_TRUE(queues.open({4, 2048}));
+    EXPECT_TRUE(queues.open({4, 2048, probe_interval}));
   }
   void on_message(QueuePair::Message message) override {
     received.assign(message.bytes.begin(), message.bytes.end());
@@ -83,6 +84,41 @@ INSTANTIATE_TEST_SUITE_P(Devices, InlineData,
                                          InlineCase{"iwarp", fabric::iwarp(), 80},
                                          InlineCase{"none", fabric::Profile(), 0}),
                          [](const auto& device) { return device.param.name; });
+
+TEST(IdleConnection, StaysWhileItsPeerLivesAndClosesOnceItHasVanished) {
+  fabric::Fabric fabric;
+  fabric.add_device("hca0", fabric::mlx5(), {"127.0.0.1"});
+  const Loop loop;
+  std::optional<End> server;
+  const auto listener =
+      RdmaListener::create(Address::resolve("127.0.0.1", 0)->front(), [&](auto request) {
+        EXPECT_TRUE(server.emplace(std::move(request), Clock::duration(1)).queues.accept({}));
+      });
+  End client(block_on(Endpoint::resolve((*listener)->address(), kLongEnough)).value());
+  ASSERT_TRUE(block_on(client.queues.connect({}, kLongEnough)));
+  while (fabric.counters().rdma_writes <= QueuePair::kSendSlots) {
+    ASSERT_FALSE(server->queues.failure());
+    block_on(sleep_for(std::chrono::milliseconds(1)));
+  }
+  EXPECT_TRUE(block_on(write_and_send(*server, client, server->memory.bytes().first(1))));
+
+  // Without Receives to flush, a dead queue pair tells nobody, just as a crashed host would not.
+  auto endpoint = block_on(Endpoint::resolve((*listener)->address(), kLongEnough)).value();
+  rdma_cm_id* id = endpoint->id();
+  const Owned<ibv_cq, ibv_destroy_cq> completions(ibv_create_cq(id->verbs, 2, nullptr, nullptr, 0));
+  ibv_qp_init_attr attributes{.send_cq = completions.get(),
+                              .recv_cq = completions.get(),
+                              .cap = {1, 1, 1, 1, 0},
+                              .qp_type = IBV_QPT_RC};
+  ASSERT_EQ(rdma_create_qp(id, client.device->domain(), &attributes), 0);
+  ASSERT_EQ(rdma_connect(id, nullptr), 0);
+  ASSERT_TRUE(block_on(endpoint->expect(RDMA_CM_EVENT_ESTABLISHED, kLongEnough)));
+  ibv_qp_attr dead{.qp_state = IBV_QPS_ERR};
+  ASSERT_EQ(ibv_modify_qp(id->qp, &dead, IBV_QP_STATE), 0);
+  block_on(server->queues.closed());
+  EXPECT_EQ(server->queues.failure()->code, EIO);
+  rdma_destroy_qp(id);
+}
 
 TEST(Inventory, ListsStrategiesByCapability) {
   EXPECT_THAT(inventory().error().message(), testing::HasSubstr("no usable RDMA device"));
