@@ -5,8 +5,10 @@ target_include_directories(casement_options SYSTEM INTERFACE ${PROJECT_BINARY_DI
 target_compile_options(casement_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wconversion;-Werror;-Wno-missing-field-initializers>")
 # With optimisation, g++ 12 takes the unused half of a std::expected for an uninitialised value.
+# In a unity build it takes a source file for a header, and objects to its anonymous namespace.
 target_compile_options(casement_options INTERFACE
-  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>)
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 target_link_libraries(casement_options INTERFACE Boost::headers fmt::fmt Threads::Threads)
 if(CASEMENT_SANITIZE)
   target_compile_options(casement_options INTERFACE
