@@ -3,6 +3,11 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <mutex>
+
 namespace casement {
 namespace {
 
@@ -17,6 +22,19 @@ spdlog::logger& logger() {
 
 spdlog::level::level_enum spdlog_level(log::Level level) {
   return static_cast<spdlog::level::level_enum>(spdlog::level::debug + static_cast<int>(level));
+}
+
+// Peers can provoke warnings at any rate, so each kind gets a burst of 20 and then two a second.
+bool admit_warning(const char* kind) {
+  using namespace std::chrono_literals;
+  static std::mutex mutex;
+  static std::map<const char*, std::chrono::steady_clock::time_point> paid_until;
+  const std::scoped_lock lock(mutex);
+  const auto now = std::chrono::steady_clock::now();
+  auto& until = paid_until[kind];
+  if (until >= now + 10s) return false;
+  until = std::max(until, now) + 500ms;
+  return true;
 }
 
 }  // namespace
@@ -42,6 +60,7 @@ void log::set_level(Level level) { logger().set_level(spdlog_level(level)); }
 
 void log::write(Level level, fmt::string_view format, fmt::format_args args) {
   if (!logger().should_log(spdlog_level(level))) return;
+  if (level == Level::kWarning && !admit_warning(format.data())) return;
   logger().log(spdlog_level(level), printable(fmt::vformat(format, args)));
 }
 

@@ -62,17 +62,12 @@ class Server::State {
     return false;
   }
 
-  // At most a few lines a second, however fast connections come.
-  void complain(const Address& remote, std::string_view why) {
-    const Clock::time_point now = Clock::now();
-    if (quiet_until_ > now + std::chrono::seconds(5)) return;
-    quiet_until_ = std::max(quiet_until_, now) + std::chrono::milliseconds(500);
+  static void complain(const Address& remote, std::string_view why) {
     log::warning("refused {}: {}", remote.text(), why);
   }
 
   transport::Lanes& lanes_;
   Service service_;
-  Clock::time_point quiet_until_;
 };
 
 Server::Server(transport::Lanes& lanes, std::vector<Program*> programs, ServerOptions options)

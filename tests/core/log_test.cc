@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <algorithm>
+
 namespace casement {
 namespace {
 
@@ -21,6 +23,16 @@ TEST(LogTest, APeersTextStaysOnOneLine) {
   log::warning("name {}", "x\nforged");
   EXPECT_THAT(testing::internal::GetCapturedStderr(),
               testing::MatchesRegex("[-0-9 :.]+ warning: name x.x0aforged\n"));
+}
+
+TEST(LogTest, AFloodOfOneWarningHidesNoOther) {
+  testing::internal::CaptureStderr();
+  for (int count = 0; count < 10000; ++count) log::warning("flood {}", count);
+  log::warning("rare");
+  const std::string text = testing::internal::GetCapturedStderr();
+  EXPECT_THAT(text, testing::HasSubstr("flood 19\n"));
+  EXPECT_THAT(text, testing::HasSubstr("rare\n"));
+  EXPECT_LT(std::ranges::count(text, '\n'), 1000);
 }
 
 }  // namespace
