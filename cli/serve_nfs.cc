@@ -12,14 +12,10 @@ nfsd::ExportOptions export_options(const ServeOptions& options,
   return result;
 }
 
-// Naming every port spares the client from asking rpcbind, and `nolock` from looking for NLM.
-std::string mount_command(std::string_view protocol, const transport::Address& address,
-                          uint16_t mount_port, bool locks) {
-  return fmt::format(
-      "mount -t nfs -o vers=3,proto={0}{1},port={2},mountport={3},mountproto=tcp{1}{6} "
-      "{5}{4}:/{5} /mnt",
-      protocol, address.is_ipv6() ? "6" : "", address.port(), mount_port, address.bracketed_host(),
-      address.is_ipv6() ? "'" : "", locks ? "" : ",nolock");
+std::string mount_command(std::string_view protocol, const transport::Address& address) {
+  return fmt::format("mount -t nfs -o vers=4.2,proto={0}{1},port={2} {4}{3}:/{4} /mnt", protocol,
+                     address.is_ipv6() ? "6" : "", address.port(), address.bracketed_host(),
+                     address.is_ipv6() ? "'" : "");
 }
 
 }  // namespace
@@ -28,6 +24,7 @@ NfsService::NfsService(const ServeOptions& options, const std::vector<transport:
                        store::Tree& tree, store::State& state, transport::Lanes& lanes)
     : options_(options),
       export_{tree, export_options(options, allowed)},
+      nfs4_(export_, state, locks_, grace_, {.lease = std::chrono::seconds(options.lease_seconds)}),
       nlm_(export_, state.database(), locks_, grace_, nlm_options()),
       server_(lanes, programs(),
               {.allow = allowed, .reserved_ports_only = geteuid() == 0 && !options.insecure}) {}
@@ -48,6 +45,7 @@ nfsd::nlm::Options NfsService::nlm_options() const {
 }
 
 Result<> NfsService::listen(const Addresses& hosts) {
+  TRY(nfs4_.start());
   TRY(nlm_.load());
   auto tcp = listen_on_each(hosts, options_.nfs_port,
                             [this](const auto& address) { return server_.listen_tcp(address); });
@@ -69,15 +67,14 @@ std::string NfsService::ports() const {
 }
 
 std::vector<std::string> NfsService::mount_commands() const {
-  const uint16_t mount_port = bound_.tcp.front().port();
   const Endpoints endpoints = reachable(bound_);
   std::vector<std::string> commands;
   commands.reserve(endpoints.rdma.size() + endpoints.tcp.size());
   for (const transport::Address& address : endpoints.rdma) {
-    commands.push_back(mount_command("rdma", address, mount_port, listing_.offers_locks(address)));
+    commands.push_back(mount_command("rdma", address));
   }
   for (const transport::Address& address : endpoints.tcp) {
-    commands.push_back(mount_command("tcp", address, mount_port, listing_.offers_locks(address)));
+    commands.push_back(mount_command("tcp", address));
   }
   return commands;
 }

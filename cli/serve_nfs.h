@@ -10,6 +10,7 @@
 #include "nfsd/nlm/lock_program.h"
 #include "nfsd/v3/mount_program.h"
 #include "nfsd/v3/nfs_program.h"
+#include "nfsd/v4/nfs_program.h"
 #include "rpc/server.h"
 #include "store/state.h"
 
@@ -29,7 +30,7 @@ class NfsService : Pinned {
   std::vector<std::string> mount_commands() const;
 
  private:
-  std::vector<rpc::Program*> programs() { return {&listing_, &mount_, &nlm_}; }
+  std::vector<rpc::Program*> programs() { return {&listing_, &nfs4_, &mount_, &nlm_}; }
   nfsd::nlm::Options nlm_options() const;
 
   const ServeOptions& options_;
@@ -38,6 +39,7 @@ class NfsService : Pinned {
   nfsd::v3::MountProgram mount_{export_};
   nfsd::locks::Table locks_;
   nfsd::locks::Grace grace_;
+  nfsd::v4::NfsProgram nfs4_;
   nfsd::nlm::LockProgram nlm_;
   Listing listing_{nfs_, nlm_};
   rpc::Server server_;

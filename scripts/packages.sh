@@ -30,12 +30,16 @@ declare -A packages=(
     clang-tidy-19 libclang-rt-19-dev
     shellcheck"
   [guest]="
+    attr
     cpio
     fio
+    git
     ibverbs-providers
     ibverbs-utils
     iproute2
     qemu-system-x86
+    rsync
+    sqlite3
     xz-utils"
   # Never installed, since that would enable a service or replace a part of the system.
   # tests/lab/guest unpacks them into its cache, where only the guest sees them.

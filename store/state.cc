@@ -25,6 +25,7 @@ constexpr std::array kMigrations = {
     "  PRIMARY KEY (address, name)) WITHOUT ROWID;"
     "CREATE TABLE nlm_state (state INTEGER NOT NULL);"
     "INSERT INTO nlm_state VALUES (unixepoch() | 1)",
+    "CREATE TABLE nfs4_clients (name BLOB PRIMARY KEY, lease INTEGER NOT NULL) WITHOUT ROWID",
 };
 
 std::unexpected<Error> unusable(const fs::path& directory, const Error& cause) {

@@ -14,6 +14,8 @@ endfunction()
 
 casement_guest_test(data 3 rdma)
 casement_guest_test(data 3 tcp)
+casement_guest_test(nfs4 rdma)
+casement_guest_test(nfs4 tcp)
 casement_guest_test(restart 3 root)
 casement_guest_test(restart 3 user)
 casement_guest_test(client)

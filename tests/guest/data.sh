@@ -2,14 +2,17 @@
 # Tests of files and their data that hold for any NFS version and transport.
 # Each takes a mount point and the exported folder behind it.
 
+# Scenarios that run these tests many times over divide their sizes by this.
+shrink=1
+
 # fio_verifies MOUNT_POINT FOLDER
 fio_verifies() {
   fio --directory="$1" --verify=crc32c --verify_fatal=1 --verify_state_save=0 --end_fsync=1 \
     --output=/run/fio.log --ioengine=libaio \
-    --name=small --stonewall --direct=1 --rw=randwrite --bs=4k --iodepth=16 --size=2m \
-    --name=large --stonewall --direct=1 --rw=write --bs=1m --iodepth=4 --size=16m \
-    --name=mixed --stonewall --direct=1 --rw=randwrite --bsrange=1k-256k --iodepth=64 --size=8m \
-    --name=buffered --stonewall --ioengine=psync --rw=randwrite --bsrange=4k-128k --size=8m ||
+    --name=small --stonewall --direct=1 --rw=randwrite --bs=4k --iodepth=16 "--size=$((2048 / shrink))k" \
+    --name=large --stonewall --direct=1 --rw=write --bs=1m --iodepth=4 "--size=$((16384 / shrink))k" \
+    --name=mixed --stonewall --direct=1 --rw=randwrite --bsrange=1k-256k --iodepth=64 "--size=$((8192 / shrink))k" \
+    --name=buffered --stonewall --ioengine=psync --rw=randwrite --bsrange=4k-128k "--size=$((8192 / shrink))k" ||
     fail "fio: $(< /run/fio.log)"
   # fio may have verified the buffered file from the client's cache.
   drop_caches
@@ -24,8 +27,8 @@ lengths_survive() {
     65535 65537 131071 131072 131073 1048575 1048576 1048577 1500001 2097155)
   local length offset=1 piece
   # With their headers these cross rxe's 512 bytes of inline data, and the 4096 of an inline message.
-  for ((length = 341; length < 400; length += 3)); do lengths+=("$length"); done
-  for ((length = 3830; length < 4020; length += 3)); do lengths+=("$length"); done
+  for ((length = 341; length < 400; length += 4 * shrink - 1)); do lengths+=("$length"); done
+  for ((length = 3830; length < 4020; length += 4 * shrink - 1)); do lengths+=("$length"); done
 
   random_file /run/pattern 8M
   head -c 1 /run/pattern | tee /run/read-back > "$1/lengths"
@@ -62,7 +65,8 @@ sizes_change() {
 
 make_source_tree() {
   mkdir "$1"
-  cp -r /usr/include/{infiniband,tirpc} "$1"
+  cp -r /usr/include/infiniband "$1"
+  ((shrink > 1)) || cp -r /usr/include/tirpc "$1"
   ln -s infiniband/verbs.h "$1/link"
   ln -s /no/such/file "$1/dangling"
   # Too long to travel inline over RDMA, in either direction.
@@ -104,7 +108,7 @@ tree_survives() {
 # large_directory_lists MOUNT_POINT FOLDER
 large_directory_lists() {
   mkdir "$1/large"
-  seq -f 'a-name-that-is-long-enough-to-fill-replies-%05.0f' 4000 > /run/names
+  seq -f 'a-name-that-is-long-enough-to-fill-replies-%05.0f' $((4000 / shrink)) > /run/names
   (cd "$2/large" && xargs touch < /run/names)
   drop_caches
   find "$1/large" -mindepth 1 -printf '%f\n' | sort | diff /run/names -

@@ -97,7 +97,7 @@ TEST_F(Serving, SaysWhatItDoesNotServe) {
     Connection old(server->port(), program, 2);
     ASSERT_EQ(old.call(NULLPROC), RPC_PROGVERSMISMATCH);
     EXPECT_EQ(old.error().re_vers.low, 3);
-    EXPECT_EQ(old.error().re_vers.high, 3);
+    EXPECT_EQ(old.error().re_vers.high, program == kNfs ? 4 : 3);
     Connection current(server->port(), program, 3);
     EXPECT_EQ(current.call(22), RPC_PROCUNAVAIL);
     EXPECT_EQ(current.call(1), RPC_CANTDECODEARGS);

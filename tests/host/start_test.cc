@@ -23,8 +23,8 @@ std::string refusal_of(const Launch& launch) {
 TEST_F(Serving, WithoutRdmaStartsOnTcpAndSaysWhy) {
   start(launch());
   EXPECT_EQ(server->output(),
-            fmt::format("ready nfs-port={0}\nmount -t nfs -o vers=3,proto=tcp,port={0},"
-                        "mountport={0},mountproto=tcp,nolock 127.0.0.1:/ /mnt\n",
+            fmt::format("ready nfs-port={0}\nmount -t nfs -o vers=4.2,proto=tcp,port={0} "
+                        "127.0.0.1:/ /mnt\n",
                         server->port()));
   EXPECT_THAT(server->errors(), testing::ContainsRegex("over TCP only: .*RDMA"));
 }

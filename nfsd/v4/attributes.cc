@@ -1,0 +1,230 @@
+#include "nfsd/v4/attributes.h"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <charconv>
+
+namespace casement::nfsd::v4 {
+namespace {
+
+using Out = rpc::Encoder;
+
+void put(Out& out, uint32_t value) { out.put(value); }
+void put(Out& out, uint64_t value) { out.put(xdr_u_int64_t, value); }
+void put(Out& out, store::Time time) { out.put(xdr_nfstime4, {time.seconds, time.nanoseconds}); }
+void put(Out& out, const Mask& mask) { out.put(xdr_bitmap4, mask.wire()); }
+
+template <auto kValue>
+void constant(Out& out, const Subject& /*subject*/) {
+  put(out, kValue);
+}
+template <auto kField>
+void of_file(Out& out, const Subject& subject) {
+  put(out, subject.file.*kField);
+}
+template <auto kField>
+void of_volume(Out& out, const Subject& subject) {
+  put(out, subject.statistics.*kField);
+}
+template <auto kField>
+void of_limits(Out& out, const Subject& subject) {
+  put(out, subject.compound.tree.limits().*kField);
+}
+// With AUTH_SYS, users and groups go by their numbers (RFC 7530, 5.9).
+template <auto kField>
+void as_name(Out& out, const Subject& subject) {
+  const fmt::format_int digits(subject.file.*kField);
+  out.put(xdr_bytes_view, rpc::view_of(std::string_view(digits.data(), digits.size())));
+}
+
+void put_supported(Out& out, const Subject& subject) {
+  put(out, supported_attributes(subject.compound.minor_version));
+}
+void put_type(Out& out, const Subject& subject) {
+  // In the order of store::FileType.
+  constexpr std::array kTypes{NF4REG, NF4DIR, NF4BLK, NF4CHR, NF4LNK, NF4SOCK, NF4FIFO};
+  out.put(kTypes[std::to_underlying(subject.file.type)]);
+}
+void put_fsid(Out& out, const Subject& subject) {
+  out.put(xdr_fsid4, {subject.file.file_system_id, 0});
+}
+void put_lease(Out& out, const Subject& subject) {
+  out.put(static_cast<uint32_t>(subject.compound.service.options.lease.count()));
+}
+void put_error(Out& out, const Subject& subject) { out.put(subject.error); }
+void put_handle(Out& out, const Subject& subject) {
+  out.put(xdr_nfs_fh4, rpc::view_of(subject.handle.bytes()));
+}
+void put_device(Out& out, const Subject& subject) {
+  out.put(xdr_specdata4, {subject.file.device_major, subject.file.device_minor});
+}
+void put_exclusive(Out& out, const Subject& /*subject*/) { put(out, kSetByExclusiveCreate); }
+void put_has_xattrs(Out& out, const Subject& subject) {
+  out.put(subject.compound.tree.has_xattrs() ? TRUE : FALSE);
+}
+
+struct Attribute {
+  unsigned number;
+  void (*put)(Out&, const Subject&);
+  size_t most_bytes;
+};
+
+using File = store::Attributes;
+using Volume = store::Statistics;
+
+// In the order of their numbers, which is their order on the wire.
+constexpr auto kReadable = std::to_array<Attribute>({
+    {FATTR4_SUPPORTED_ATTRS, put_supported, 16},
+    {FATTR4_TYPE, put_type, 4},
+    {FATTR4_FH_EXPIRE_TYPE, constant<uint32_t{FH4_PERSISTENT}>, 4},
+    {FATTR4_CHANGE, of_file<&File::change>, 8},
+    {FATTR4_SIZE, of_file<&File::size>, 8},
+    {FATTR4_LINK_SUPPORT, constant<1U>, 4},
+    {FATTR4_SYMLINK_SUPPORT, constant<1U>, 4},
+    {FATTR4_NAMED_ATTR, constant<0U>, 4},
+    {FATTR4_FSID, put_fsid, 16},
+    {FATTR4_UNIQUE_HANDLES, constant<1U>, 4},
+    {FATTR4_LEASE_TIME, put_lease, 4},
+    {FATTR4_RDATTR_ERROR, put_error, 4},
+    {FATTR4_ACLSUPPORT, constant<0U>, 4},
+    {FATTR4_CANSETTIME, constant<1U>, 4},
+    {FATTR4_CASE_INSENSITIVE, constant<0U>, 4},
+    {FATTR4_CASE_PRESERVING, constant<1U>, 4},
+    {FATTR4_CHOWN_RESTRICTED, constant<1U>, 4},
+    {FATTR4_FILEHANDLE, put_handle, 4 + store::kMaxHandleBytes},
+    {FATTR4_FILEID, of_file<&File::file_id>, 8},
+    {FATTR4_FILES_AVAIL, of_volume<&Volume::available_files>, 8},
+    {FATTR4_FILES_FREE, of_volume<&Volume::free_files>, 8},
+    {FATTR4_FILES_TOTAL, of_volume<&Volume::total_files>, 8},
+    {FATTR4_HOMOGENEOUS, constant<1U>, 4},
+    {FATTR4_MAXFILESIZE, of_limits<&store::Limits::max_file_bytes>, 8},
+    {FATTR4_MAXLINK, of_limits<&store::Limits::max_links>, 4},
+    {FATTR4_MAXNAME, of_limits<&store::Limits::max_name_bytes>, 4},
+    {FATTR4_MAXREAD, constant<uint64_t{rpc::kMaxTransferBytes}>, 8},
+    {FATTR4_MAXWRITE, constant<uint64_t{rpc::kMaxTransferBytes}>, 8},
+    {FATTR4_MODE, of_file<&File::mode>, 4},
+    {FATTR4_NO_TRUNC, constant<1U>, 4},
+    {FATTR4_NUMLINKS, of_file<&File::links>, 4},
+    {FATTR4_OWNER, as_name<&File::uid>, 16},
+    {FATTR4_OWNER_GROUP, as_name<&File::gid>, 16},
+    {FATTR4_RAWDEV, put_device, 8},
+    {FATTR4_SPACE_AVAIL, of_volume<&Volume::available_bytes>, 8},
+    {FATTR4_SPACE_FREE, of_volume<&Volume::free_bytes>, 8},
+    {FATTR4_SPACE_TOTAL, of_volume<&Volume::total_bytes>, 8},
+    {FATTR4_SPACE_USED, of_file<&File::used_bytes>, 8},
+    {FATTR4_TIME_ACCESS, of_file<&File::accessed>, 12},
+    {FATTR4_TIME_DELTA, constant<store::Time{0, 1}>, 12},
+    {FATTR4_TIME_METADATA, of_file<&File::changed>, 12},
+    {FATTR4_TIME_MODIFY, of_file<&File::modified>, 12},
+    {FATTR4_MOUNTED_ON_FILEID, of_file<&File::file_id>, 8},
+    {FATTR4_SUPPATTR_EXCLCREAT, put_exclusive, 16},
+    {FATTR4_CHANGE_ATTR_TYPE, constant<uint32_t{NFS4_CHANGE_TYPE_IS_MONOTONIC_INCR}>, 4},
+    {FATTR4_XATTR_SUPPORT, put_has_xattrs, 4},
+});
+
+constexpr Mask supported_up_to(unsigned last) {
+  Mask mask = kWriteOnly;
+  for (const Attribute& attribute : kReadable) {
+    if (attribute.number <= last) mask.add(attribute.number);
+  }
+  return mask;
+}
+
+template <class T>
+Result<T> take(rpc::Decoder& values, rpc::Codec<T> codec) {
+  T value{};
+  if (!values.get(codec, value)) return refuse(NFS4ERR_BADXDR);
+  return value;
+}
+
+Result<> take_id(rpc::Decoder& values, std::optional<uint32_t>& id) {
+  const auto name = take(values, xdr_bytes_view);
+  TRY(name);
+  if (name->size == 0) return refuse(NFS4ERR_INVAL);
+  const char* end = name->data + name->size;
+  uint32_t number = 0;
+  const auto [stop, error] = std::from_chars(name->data, end, number);
+  if (error != std::errc() || stop != end || number == UINT32_MAX) return refuse(NFS4ERR_BADOWNER);
+  id = number;
+  return {};
+}
+
+Result<> take_time(rpc::Decoder& values, store::NewTime& time) {
+  const auto given = take(values, xdr_settime4);
+  TRY(given);
+  if (number_in(given->set_it) > SET_TO_CLIENT_TIME4) return refuse(NFS4ERR_BADXDR);
+  time.kind = store::NewTime::Kind::kNow;
+  if (given->set_it == SET_TO_SERVER_TIME4) return {};
+  const nfstime4& value = given->settime4_u.time;
+  if (value.nseconds >= std::nano::den) return refuse(NFS4ERR_INVAL);
+  time = {store::NewTime::Kind::kGiven, {value.seconds, value.nseconds}};
+  return {};
+}
+
+}  // namespace
+
+const Mask& supported_attributes(uint32_t minor_version) {
+  static constexpr std::array kByVersion{supported_up_to(FATTR4_MOUNTED_ON_FILEID),
+                                         supported_up_to(FATTR4_FS_CHARSET_CAP),
+                                         supported_up_to(FATTR4_XATTR_SUPPORT)};
+  return kByVersion[minor_version];
+}
+
+size_t most_bytes_of(const Mask& wanted) {
+  size_t bytes = 5 * rpc::kXdrUnit;  // the bitmap, and the length of the values
+  for (const Attribute& attribute : kReadable) {
+    if (wanted.has(attribute.number)) bytes += attribute.most_bytes;
+  }
+  return bytes;
+}
+
+void put_values(rpc::Encoder& encoder, const Mask& wanted, const Subject& subject) {
+  for (const Attribute& attribute : kReadable) {
+    if (wanted.has(attribute.number)) attribute.put(encoder, subject);
+  }
+}
+
+void put_fattr(rpc::Encoder& encoder, const Mask& wanted, const Subject& subject) {
+  put(encoder, wanted);
+  encoder.put(0);
+  const size_t start = encoder.position();
+  put_values(encoder, wanted, subject);
+  if (encoder.ok()) {
+    encoder.patch(start - rpc::kXdrUnit, static_cast<uint32_t>(encoder.position() - start));
+  }
+}
+
+Result<Mask> checked_mask(const bitmap4& wire, uint32_t minor_version) {
+  const Mask mask(wire);
+  if (wire.beyond != 0 || mask.without(supported_attributes(minor_version)).any()) {
+    return refuse(NFS4ERR_ATTRNOTSUPP);
+  }
+  return mask;
+}
+
+Result<store::NewAttributes> from_wire(const fattr4& wanted, uint32_t minor_version) {
+  const auto mask = checked_mask(wanted.attrmask, minor_version);
+  TRY(mask);
+  if (mask->without(kSetByExclusiveCreate | kWriteOnly).any()) return refuse(NFS4ERR_INVAL);
+  rpc::Decoder values(rpc::bytes_of(wanted.attr_vals));
+  store::NewAttributes result;
+  if (mask->has(FATTR4_SIZE)) {
+    const auto size = take(values, xdr_length4);
+    TRY(size);
+    result.size = *size;
+  }
+  if (mask->has(FATTR4_MODE)) {
+    const auto mode = take(values, xdr_u_int32_t);
+    TRY(mode);
+    result.mode = *mode & ALLPERMS;
+  }
+  if (mask->has(FATTR4_OWNER)) TRY(take_id(values, result.uid));
+  if (mask->has(FATTR4_OWNER_GROUP)) TRY(take_id(values, result.gid));
+  if (mask->has(FATTR4_TIME_ACCESS_SET)) TRY(take_time(values, result.accessed));
+  if (mask->has(FATTR4_TIME_MODIFY_SET)) TRY(take_time(values, result.modified));
+  if (!values.rest().empty()) return refuse(NFS4ERR_BADXDR);
+  return result;
+}
+
+}  // namespace casement::nfsd::v4

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "nfsd/v4/compound.h"
+
+// File attributes, to and from the wire.
+namespace casement::nfsd::v4 {
+
+// A set of attributes.
+class Mask {
+ public:
+  static constexpr unsigned kBits = 96;
+
+  constexpr Mask() = default;
+  constexpr Mask(std::initializer_list<unsigned> attributes) {
+    for (const unsigned attribute : attributes) add(attribute);
+  }
+  // Without any that lie beyond kBits.
+  explicit Mask(const bitmap4& wire) : words_{wire.words[0], wire.words[1], wire.words[2]} {}
+
+  bitmap4 wire() const { return {{words_[0], words_[1], words_[2]}}; }
+  constexpr void add(unsigned attribute) { words_[attribute / 32] |= 1U << (attribute % 32); }
+  bool has(unsigned attribute) const {
+    return (words_[attribute / 32] >> (attribute % 32) & 1U) != 0;
+  }
+  bool any() const { return (words_[0] | words_[1] | words_[2]) != 0; }
+  Mask operator&(const Mask& other) const { return combine(other, std::bit_and()); }
+  Mask operator|(const Mask& other) const { return combine(other, std::bit_or()); }
+  Mask without(const Mask& other) const { return combine(*this & other, std::bit_xor()); }
+
+ private:
+  Mask combine(const Mask& other, auto operation) const {
+    Mask result;
+    for (size_t index = 0; index < words_.size(); ++index) {
+      result.words_[index] = operation(words_[index], other.words_[index]);
+    }
+    return result;
+  }
+
+  std::array<uint32_t, kBits / 32> words_{};
+};
+
+inline constexpr Mask kWriteOnly{FATTR4_TIME_ACCESS_SET, FATTR4_TIME_MODIFY_SET};
+// The times are not among them, because they hold the verifier.
+inline constexpr Mask kSetByExclusiveCreate{FATTR4_SIZE, FATTR4_MODE, FATTR4_OWNER,
+                                            FATTR4_OWNER_GROUP};
+inline constexpr Mask kStatistics{FATTR4_FILES_AVAIL, FATTR4_FILES_FREE, FATTR4_FILES_TOTAL,
+                                  FATTR4_SPACE_AVAIL, FATTR4_SPACE_FREE, FATTR4_SPACE_TOTAL};
+
+// What the values of attributes are taken from.
+struct Subject {
+  const Compound& compound;
+  const store::Handle& handle;
+  const store::Attributes& file;
+  const store::Statistics& statistics;  // needed only for kStatistics
+  nfsstat4 error = NFS4_OK;
+};
+
+const Mask& supported_attributes(uint32_t minor_version);
+// The most that a fattr4 with these can need.
+size_t most_bytes_of(const Mask& wanted);
+// Both take supported attributes that can be read.
+void put_values(rpc::Encoder& encoder, const Mask& wanted, const Subject& subject);
+void put_fattr(rpc::Encoder& encoder, const Mask& wanted, const Subject& subject);
+
+// Refuses attributes that are not supported.
+Result<Mask> checked_mask(const bitmap4& wire, uint32_t minor_version);
+Result<store::NewAttributes> from_wire(const fattr4& wanted, uint32_t minor_version);
+
+}  // namespace casement::nfsd::v4

@@ -1,0 +1,176 @@
+// Operations that establish, renew and end a client's identity.
+#include "nfsd/v4/operations.h"
+
+namespace casement::nfsd::v4 {
+namespace {
+
+// Clients with sessions are apart from those without, even if they give the same name.
+Result<std::string> recorded_name(const Compound& compound, bytes_view given) {
+  if (given.size > NFS4_OPAQUE_LIMIT) return refuse(NFS4ERR_BADXDR);
+  if (given.size == 0) return refuse(NFS4ERR_INVAL);
+  return std::string(compound.has_sessions() ? "4.1 " : "4.0 ").append(rpc::text_of(given));
+}
+
+// Whether the name is in use by somebody else, who would lose by giving it up.
+bool is_taken(const Compound& compound, const Client* holder) {
+  return holder != nullptr && holder->principal != compound.principal() &&
+         !compound.registry.lapsed(*holder) &&
+         !(holder->states.empty() && holder->sessions.empty());
+}
+
+bool is_same_instance(const Compound& compound, const Client* known, verifier4 verifier) {
+  return known != nullptr && known->principal == compound.principal() &&
+         known->verifier == verifier;
+}
+
+Result<Client*> add_client(Compound& compound, const std::string& name, verifier4 verifier) {
+  Client* client = compound.registry.add_client(name, compound.has_sessions());
+  if (client == nullptr) return compound.shortage(NFS4ERR_DELAY);
+  client->verifier = verifier;
+  client->principal = compound.principal();
+  return client;
+}
+
+// RFC 8881, 18.35.4.
+Result<Client*> exchange(Compound& compound, const std::string& name, verifier4 verifier,
+                         bool update) {
+  Client* known = compound.registry.named(name).confirmed;
+  if (is_same_instance(compound, known, verifier)) return known;
+  if (update) {
+    if (known == nullptr) return refuse(NFS4ERR_NOENT);
+    return refuse(known->principal != compound.principal() ? NFS4ERR_PERM : NFS4ERR_NOT_SAME);
+  }
+  if (is_taken(compound, known)) return refuse(NFS4ERR_CLID_INUSE);
+  if (known != nullptr && known->principal != compound.principal()) compound.registry.expel(*known);
+  return add_client(compound, name, verifier);
+}
+
+}  // namespace
+
+// RFC 7530, 16.33.5. The callback address is kept only to name the client: no delegation needs it.
+Result<> serve_setclientid(Compound& compound, const SETCLIENTID4args& args) {
+  constexpr size_t kMaxAddressBytes = 128;
+  const auto name = recorded_name(compound, args.client.id);
+  TRY(name);
+  const auto held = compound.registry.lock();
+  const auto [known, proposed] = compound.registry.named(*name);
+  if (is_taken(compound, known)) {
+    compound.results.put(
+        xdr_netaddr4, {rpc::view_of(known->callback_netid), rpc::view_of(known->callback_address)});
+    return refuse(NFS4ERR_CLID_INUSE);
+  }
+  if (proposed != nullptr) compound.registry.expel(*proposed);
+  const auto found = is_same_instance(compound, known, args.client.verifier)
+                         ? known
+                         : add_client(compound, *name, args.client.verifier);
+  TRY(found);
+  Client& client = **found;
+  const netaddr4& callback = args.callback.cb_location;
+  client.callback_netid = rpc::text_of(callback.na_r_netid).substr(0, kMaxAddressBytes);
+  client.callback_address = rpc::text_of(callback.na_r_addr).substr(0, kMaxAddressBytes);
+  client.next_confirmation = random_id();
+  return compound.reply(xdr_SETCLIENTID4resok, {client.id, client.next_confirmation});
+}
+
+Served serve_setclientid_confirm(Compound& compound, const SETCLIENTID_CONFIRM4args& args) {
+  Registry& registry = compound.registry;
+  {
+    const auto held = registry.lock();
+    Client* client = registry.find_client(args.clientid, false);
+    if (client == nullptr) co_return refuse(NFS4ERR_STALE_CLIENTID);
+    if (client->principal != compound.principal() ||
+        is_taken(compound, registry.named(client->name).confirmed)) {
+      co_return refuse(NFS4ERR_CLID_INUSE);
+    }
+    const bool repeated = client->confirmed && args.setclientid_confirm == client->confirmation;
+    if (!repeated && args.setclientid_confirm != client->next_confirmation) {
+      co_return refuse(NFS4ERR_STALE_CLIENTID);
+    }
+    client->confirmation = args.setclientid_confirm;
+    registry.confirm(*client);
+    registry.renew(*client);
+  }
+  co_return co_await registry.settle();
+}
+
+Result<> serve_renew(Compound& compound, const RENEW4args& args) {
+  const auto held = compound.registry.lock();
+  TRY(compound.find_client(args.clientid));
+  return {};
+}
+
+Result<> serve_exchange_id(Compound& compound, const EXCHANGE_ID4args& args) {
+  constexpr uint32_t kKnownFlags = EXCHGID4_FLAG_SUPP_MOVED_REFER | EXCHGID4_FLAG_SUPP_MOVED_MIGR |
+                                   EXCHGID4_FLAG_BIND_PRINC_STATEID | EXCHGID4_FLAG_MASK_PNFS |
+                                   EXCHGID4_FLAG_UPD_CONFIRMED_REC_A;
+  const uint32_t known_flags =
+      kKnownFlags | (compound.minor_version >= 2 ? EXCHGID4_FLAG_SUPP_FENCE_OPS : 0);
+  const auto name = recorded_name(compound, args.eia_clientowner.co_ownerid);
+  TRY(name);
+  if ((args.eia_flags & ~known_flags) != 0) return refuse(NFS4ERR_INVAL);
+  // Both kinds of state protection need RPCSEC_GSS.
+  if (args.eia_state_protect.spa_how == SP4_MACH_CRED) return refuse(NFS4ERR_INVAL);
+  if (args.eia_state_protect.spa_how == SP4_SSV) return refuse(NFS4ERR_ENCR_ALG_UNSUPP);
+
+  const auto held = compound.registry.lock();
+  const auto found = exchange(compound, *name, args.eia_clientowner.co_verifier,
+                              (args.eia_flags & EXCHGID4_FLAG_UPD_CONFIRMED_REC_A) != 0);
+  TRY(found);
+  const Client& client = **found;
+  const bytes_view identity = rpc::view_of(std::as_bytes(std::span(compound.service.identity)));
+  return compound.reply(
+      xdr_EXCHANGE_ID4resok,
+      {.eir_clientid = client.id,
+       .eir_sequenceid = client.session_seqid + 1,
+       .eir_flags = EXCHGID4_FLAG_USE_NON_PNFS | (client.confirmed ? EXCHGID4_FLAG_CONFIRMED_R : 0),
+       .eir_server_owner = {0, identity},
+       .eir_server_scope = identity});
+}
+
+Served serve_destroy_clientid(Compound& compound, const DESTROY_CLIENTID4args& args) {
+  {
+    const auto held = compound.registry.lock();
+    Client* client = compound.registry.find_client(args.dca_clientid, true);
+    if (client == nullptr) co_return refuse(NFS4ERR_STALE_CLIENTID);
+    if (!client->sessions.empty() || !client->states.empty())
+      co_return refuse(NFS4ERR_CLIENTID_BUSY);
+    if (client->confirmed) compound.service.recovery.note_finished(client->name);
+    compound.registry.expel(*client);
+  }
+  co_return co_await compound.registry.settle();
+}
+
+Served serve_reclaim_complete(Compound& compound, const RECLAIM_COMPLETE4args& args) {
+  Recovery& recovery = compound.service.recovery;
+  if (args.rca_one_fs != 0) {
+    // That is for a file system that has migrated here, which none has.
+    if (!compound.current.is_set()) co_return refuse(NFS4ERR_NOFILEHANDLE);
+    co_return {};
+  }
+  {
+    const auto held = compound.registry.lock();
+    Client& client = *compound.session->client;
+    if (std::exchange(client.reclaim_complete, true)) co_return refuse(NFS4ERR_COMPLETE_ALREADY);
+    recovery.note_finished(client.name);
+  }
+  co_await recovery.end_if_due();
+  co_return {};
+}
+
+// No client has been granted SP4_SSV.
+Result<> serve_set_ssv(Compound& /*compound*/) { return refuse(NFS4ERR_INVAL); }
+
+Result<> check_grace(Compound& compound, const Client& client, bool reclaim) {
+  Recovery& recovery = compound.service.recovery;
+  if (!reclaim) {
+    const bool reclaiming = client.has_sessions && !client.reclaim_complete;
+    if (reclaiming || recovery.active()) return refuse(NFS4ERR_GRACE);
+    return {};
+  }
+  if (client.reclaim_complete || !recovery.may_reclaim(client.name))
+    return refuse(NFS4ERR_NO_GRACE);
+  if (!client.has_sessions) recovery.note_reclaim(client.name);
+  return {};
+}
+
+}  // namespace casement::nfsd::v4

@@ -1,0 +1,94 @@
+#pragma once
+
+#include "nfsd/v4/service.h"
+#include "nfsd/v4/status.h"
+#include "rpc/program.h"
+
+namespace casement::nfsd::v4 {
+
+// A file handle of a compound, with what travels along with it.
+struct Cursor {
+  bool is_set() const { return handle.size != 0; }
+
+  store::Handle handle;
+  std::optional<stateid4> stateid;
+};
+
+// One COMPOUND call, as its operations see it. An operation appends its results with reply(), or
+// returns an error.
+class Compound : Pinned {
+ public:
+  Compound(rpc::Call& call, Service& service, const COMPOUND4args& header);
+
+  const store::Credentials& who() const { return caller_.credentials(); }
+  Principal principal() const;
+  bool has_sessions() const { return minor_version > 0; }
+  // Version 4.0 has one status for every shortage. `later` is that of later versions.
+  std::unexpected<Error> shortage(nfsstat4 later) const {
+    return refuse(has_sessions() ? later : NFS4ERR_RESOURCE);
+  }
+
+  template <class T>
+  Result<> reply(rpc::Codec<T> codec, const std::type_identity_t<T>& value) {
+    results.put(codec, value);
+    return {};
+  }
+  // Also makes it the current stateid.
+  Result<> reply(const stateid4& stateid);
+  // Up to that much of the room for the data of bulk_views.
+  Bytes take_bulk(size_t bytes);
+
+  const store::Handle& handle() const { return current.handle; }
+  void move_to(const store::Handle& handle, const std::optional<store::Attributes>& known = {});
+  // Of the current object: those that the last operation saw, or else fresh ones.
+  Task<Result<store::Attributes>> attributes();
+  // Notes a change to the current object.
+  change_info4 changed(const store::Change& change);
+  Task<Result<>> require_directory();
+  Task<Result<>> require_file();
+  Result<> require_file(store::FileType type) const;
+
+  // The rest need the registry's lock. Finding a client or its state renews the lease.
+  // With sessions it is the session's client, whatever `id` says.
+  Result<Client*> find_client(clientid4 id);
+  Result<Client*> client_of(const stateid4& id);
+  // Resolves the stateid that stands for the current one.
+  Result<stateid4> resolve(const stateid4& id, const Cursor& file) const;
+  // Ignores which file and which version of the state the id names.
+  Result<State*> find_any_version(const stateid4& id);
+  Result<> check_version(const stateid4& id, const State& state) const;
+  Result<State*> find_state(const stateid4& id, const Cursor& file, bool confirmed = true);
+  Result<State*> find_state(const stateid4& id, Kind kind);
+
+  rpc::Call& call;
+  rpc::Encoder& results;
+  Service& service;
+  Registry& registry;
+  store::Tree& tree;
+  const uint32_t minor_version;
+  const uint32_t operations;
+  const size_t results_start = results.position();
+  const size_t argument_bytes;
+
+  uint32_t index = 0;  // of the running operation
+  Bytes bulk;
+  Cursor current;
+  Cursor saved;
+  std::optional<store::Attributes> known_attributes;
+
+  // Set by SEQUENCE.
+  enum class Retry : uint8_t { kNo, kAnswered, kUncached };
+  std::shared_ptr<Session> session;
+  Slot* slot = nullptr;
+  bool must_cache = false;
+  Retry retry = Retry::kNo;
+
+ private:
+  Caller caller_;
+};
+
+// The text of a name for a directory entry.
+Result<std::string_view> checked_name(component4 name);
+change_info4 to_change_info(const store::Change& change);
+
+}  // namespace casement::nfsd::v4

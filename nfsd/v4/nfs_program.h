@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+
+#include "nfsd/export.h"
+#include "nfsd/locks/grace.h"
+#include "nfsd/locks/table.h"
+#include "nfsd/v4/options.h"
+#include "rpc/program.h"
+
+namespace casement::nfsd::v4 {
+
+struct Service;
+
+// NFS versions 4.0, 4.1 and 4.2. Any loop may serve it, but it keeps time and makes callbacks on
+// the one that constructs it. Destroy it there, outside any task, once the server has drained.
+class NfsProgram final : public rpc::Program {
+ public:
+  NfsProgram(const Export& exported, store::State& state, locks::Table& table, locks::Grace& grace,
+             const Options& options);
+  ~NfsProgram() override;
+
+  // Blocks. Call it before serving anything that uses the lock table.
+  Result<> start();
+  // Acts on leases and on the grace period as the clock says. It runs by itself every second.
+  Task<> tend();
+
+  Task<rpc::Outcome> serve(rpc::Call& call) override;
+  bool runs_once(const rpc::Call& call) const override;
+
+ private:
+  std::unique_ptr<Service> service_;
+  TaskGroup tending_;
+  Timer timer_;
+};
+
+}  // namespace casement::nfsd::v4

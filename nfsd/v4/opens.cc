@@ -1,0 +1,314 @@
+// Opens and their share reservations.
+#include "nfsd/v4/attributes.h"
+#include "nfsd/v4/operations.h"
+
+namespace casement::nfsd::v4 {
+namespace {
+
+Result<Share> checked_share(const Compound& compound, uint32_t access, uint32_t deny) {
+  constexpr uint32_t kWishes = OPEN4_SHARE_ACCESS_WANT_DELEG_MASK |
+                               OPEN4_SHARE_ACCESS_WANT_SIGNAL_DELEG_WHEN_RESRC_AVAIL |
+                               OPEN4_SHARE_ACCESS_WANT_PUSH_DELEG_WHEN_UNCONTENDED;
+  if ((access & OPEN4_SHARE_ACCESS_WANT_DELEG_MASK) > OPEN4_SHARE_ACCESS_WANT_CANCEL) {
+    return refuse(NFS4ERR_INVAL);
+  }
+  if (compound.has_sessions()) access &= ~kWishes;
+  if (access == 0 || access > OPEN4_SHARE_ACCESS_BOTH || deny > OPEN4_SHARE_DENY_BOTH) {
+    return refuse(NFS4ERR_INVAL);
+  }
+  return Share{access, deny};
+}
+
+void set_share(State& open, Share share) {
+  open.file.count(open.share, -1);
+  open.share = share;
+  open.file.count(share, 1);
+}
+
+// Keeps those of the asked values that lie within `wanted`. False unless they add up to it.
+bool narrow(uint32_t& asked, uint32_t wanted) {
+  uint32_t sum = 0;
+  for (uint32_t value = 0; value <= OPEN4_SHARE_ACCESS_BOTH; ++value) {
+    if ((value & ~wanted) != 0) asked &= ~(1U << value);
+    if ((asked >> value & 1U) != 0) sum |= value;
+  }
+  return sum == wanted;
+}
+
+// A client that said what delegation it wants is told why it gets none.
+open_delegation4 no_delegation(uint32_t share_access) {
+  const uint32_t wish = share_access & OPEN4_SHARE_ACCESS_WANT_DELEG_MASK;
+  if (wish == OPEN4_SHARE_ACCESS_WANT_NO_PREFERENCE) return {OPEN_DELEGATE_NONE};
+  open_delegation4 none{OPEN_DELEGATE_NONE_EXT};
+  why_no_delegation4& why = none.open_delegation4_u.od_whynone.ond_why;
+  why = WND4_NOT_SUPP_FTYPE;
+  if (wish == OPEN4_SHARE_ACCESS_WANT_NO_DELEG) why = WND4_NOT_WANTED;
+  if (wish == OPEN4_SHARE_ACCESS_WANT_CANCEL) why = WND4_CANCELLED;
+  return none;
+}
+
+// One OPEN, from its checks to its stateid.
+class Opening {
+ public:
+  Opening(Compound& compound, const OPEN4args& args)
+      : compound_(compound), registry_(compound.registry), tree_(compound.tree), args_(args) {}
+
+  Served run() {
+    CO_TRY(check_arguments());
+    co_await compound_.service.recovery.end_if_due();
+    CO_TRY(admit({}));
+    // The client is on record before it gets anything that it could reclaim.
+    CO_TRY(co_await registry_.settle());
+    if (args_.claim.claim == CLAIM_NULL) {
+      CO_TRY(co_await find_by_name());
+    } else {
+      const auto attributes = co_await compound_.attributes();
+      CO_TRY(attributes);
+      file_ = {compound_.handle(), *attributes};
+    }
+    CO_TRY(check_type());
+    if (!created_) CO_TRY(co_await check_permission());
+    if (new_size_) CO_TRY(co_await resize());
+    CO_TRY(grant());
+    // A client that was expelled to make way must not be able to reclaim after a restart.
+    co_return co_await registry_.settle();
+  }
+
+ private:
+  bool reclaims() const { return args_.claim.claim == CLAIM_PREVIOUS; }
+  bool creates() const { return args_.openhow.opentype == OPEN4_CREATE; }
+
+  Result<> check_arguments() {
+    const open_claim_type4 claim = args_.claim.claim;
+    if (number_in(args_.openhow.opentype) > OPEN4_CREATE ||
+        args_.owner.owner.size > NFS4_OPAQUE_LIMIT) {
+      return refuse(NFS4ERR_BADXDR);
+    }
+    if (!compound_.has_sessions() &&
+        (claim >= CLAIM_FH || (creates() && args_.openhow.openflag4_u.how.mode == EXCLUSIVE4_1))) {
+      return refuse(NFS4ERR_BADXDR);
+    }
+    const auto share = checked_share(compound_, args_.share_access, args_.share_deny);
+    TRY(share);
+    share_ = *share;
+    if (claim == CLAIM_DELEGATE_CUR || claim == CLAIM_DELEG_CUR_FH)
+      return refuse(NFS4ERR_BAD_STATEID);
+    if (claim == CLAIM_DELEGATE_PREV || claim == CLAIM_DELEG_PREV_FH)
+      return refuse(NFS4ERR_NOTSUPP);
+    if (creates() && claim == CLAIM_FH) return refuse(NFS4ERR_INVAL);
+    return {};
+  }
+
+  // Whatever it finds may change at the next suspension, so grant() asks again.
+  Result<Client*> admit_locked(Share wanted) {
+    auto client = compound_.find_client(args_.owner.clientid);
+    if (!client) return client;
+    const std::shared_ptr<Client> kept = (*client)->shared_from_this();
+    TRY(check_grace(compound_, *kept, reclaims()));
+    if (!registry_.make_room(*kept)) return compound_.shortage(NFS4ERR_NOSPC);
+    if (registry_.share_conflicts(file_.handle, wanted)) {
+      return refuse(reclaims() ? NFS4ERR_RECLAIM_CONFLICT : NFS4ERR_SHARE_DENIED);
+    }
+    if (kept->gone) return refuse(NFS4ERR_EXPIRED);
+    kept->last_held = compound_.service.grace.now();
+    compound_.service.recovery.remember(kept->name);
+    return client;
+  }
+
+  Result<> admit(Share wanted) {
+    const auto held = registry_.lock();
+    TRY(admit_locked(wanted));
+    return {};
+  }
+
+  Result<store::NewFile> new_file() {
+    const createhow4& how = args_.openhow.openflag4_u.how;
+    const auto& given = how.createhow4_u;
+    store::NewFile file{store::CreateMode::kExclusive};
+    fattr4 attributes{};
+    if (how.mode == EXCLUSIVE4) {
+      file.verifier = given.createverf;
+    } else if (how.mode == EXCLUSIVE4_1) {
+      file.verifier = given.ch_createboth.cva_verf;
+      attributes = given.ch_createboth.cva_attrs;
+    } else {
+      file.mode =
+          how.mode == GUARDED4 ? store::CreateMode::kGuarded : store::CreateMode::kUnchecked;
+      attributes = given.createattrs;
+    }
+    const auto wanted = from_wire(attributes, compound_.minor_version);
+    TRY(wanted);
+    file.attributes = *wanted;
+    set_ = Mask(attributes.attrmask);
+    if (file.mode != store::CreateMode::kExclusive) return file;
+    if (set_.without(kSetByExclusiveCreate).any()) return refuse(NFS4ERR_INVAL);
+    set_ = set_ | Mask{FATTR4_TIME_ACCESS, FATTR4_TIME_MODIFY};
+    return file;
+  }
+
+  Served look_up(std::string_view name) {
+    const auto found = co_await tree_.lookup(compound_.who(), compound_.handle(), name);
+    CO_TRY(found);
+    file_ = found->object;
+    directory_ = to_change_info({found->directory, found->directory});
+    co_return {};
+  }
+
+  Served find_by_name() {
+    CO_TRY(co_await compound_.require_directory());
+    const auto name = checked_name(args_.claim.open_claim4_u.file);
+    CO_TRY(name);
+    if (!creates()) co_return co_await look_up(*name);
+    auto file = new_file();
+    CO_TRY(file);
+    if (file->mode != store::CreateMode::kUnchecked) co_return co_await create(*name, *file);
+
+    // A file that exists must not be truncated before its share reservations are checked.
+    file->mode = store::CreateMode::kGuarded;
+    Result<> found = co_await look_up(*name);
+    if (!found && found.error().code == ENOENT) {
+      found = co_await create(*name, *file);
+      if (found || found.error().code != EEXIST) co_return found;
+      found = co_await look_up(*name);
+      if (!found && found.error().code == ENOENT) co_return refuse(NFS4ERR_DELAY);
+    }
+    if (file->attributes.size == 0) new_size_ = 0;
+    set_ = new_size_ ? Mask{FATTR4_SIZE} : Mask();
+    co_return found;
+  }
+
+  Served create(std::string_view name, const store::NewFile& file) {
+    const auto created = co_await tree_.create(compound_.who(), compound_.handle(), name, file);
+    CO_TRY(created);
+    file_ = created->object;
+    directory_ = to_change_info(created->directory);
+    created_ = true;
+    co_return {};
+  }
+
+  Result<> check_type() const {
+    const store::FileType type = file_.attributes.type;
+    if (compound_.has_sessions() || type == store::FileType::kRegular ||
+        type == store::FileType::kDirectory) {
+      return compound_.require_file(type);
+    }
+    return refuse(NFS4ERR_SYMLINK);  // RFC 7530, 16.16.5: for every special file
+  }
+
+  Served check_permission() {
+    uint32_t rights = (share_.access & OPEN4_SHARE_ACCESS_READ) != 0 ? store::kMayRead : 0;
+    if ((share_.access & OPEN4_SHARE_ACCESS_WRITE) != 0) rights |= store::kMayModify;
+    const auto allowed = co_await tree_.check_open(compound_.who(), file_.handle, rights);
+    // An owner may have opened the file before it took its own rights away.
+    if (!allowed && allowed.error().code == EACCES && args_.claim.claim == CLAIM_PREVIOUS &&
+        compound_.who().uid == file_.attributes.uid) {
+      co_return {};
+    }
+    CO_TRY(allowed);
+    co_return {};
+  }
+
+  Served resize() {
+    if ((share_.access & OPEN4_SHARE_ACCESS_WRITE) == 0) co_return refuse(NFS4ERR_INVAL);
+    CO_TRY(admit(share_));
+    const store::NewAttributes wanted{.size = new_size_};
+    const auto change = co_await tree_.set_attributes(compound_.who(), file_.handle, wanted);
+    CO_TRY(change);
+    file_.attributes = change->after;
+    co_return {};
+  }
+
+  Result<> grant() {
+    const auto held = registry_.lock();
+    const auto client = admit_locked(share_);
+    TRY(client);
+    Owner& owner = registry_.owner_named(**client, Kind::kOpen, rpc::text_of(args_.owner.owner));
+    if (reclaims()) owner.confirmed = true;
+    State& open = registry_.open_of(owner, file_.handle);
+    set_share(open, {open.share.access | share_.access, open.share.deny | share_.deny});
+    open.asked.access |= 1U << share_.access;
+    open.asked.deny |= 1U << share_.deny;
+
+    uint32_t flags = OPEN4_RESULT_LOCKTYPE_POSIX;
+    if (!owner.confirmed) flags |= OPEN4_RESULT_CONFIRM;
+    if (compound_.session && compound_.session->can_call_back())
+      flags |= OPEN4_RESULT_MAY_NOTIFY_LOCK;
+    compound_.move_to(file_.handle, file_.attributes);
+    compound_.current.stateid = open.advance();
+    return compound_.reply(xdr_OPEN4resok, {open.id(), directory_, flags, set_.wire(),
+                                            no_delegation(args_.share_access)});
+  }
+
+  Compound& compound_;
+  Registry& registry_;
+  store::Tree& tree_;
+  const OPEN4args& args_;
+  Share share_;
+  store::Object file_;
+  change_info4 directory_{};
+  Mask set_;
+  bool created_ = false;
+  std::optional<uint64_t> new_size_;
+};
+
+}  // namespace
+
+Served serve_open(Compound& compound, const OPEN4args& args) {
+  Opening opening(compound, args);
+  co_return co_await opening.run();
+}
+
+Result<> serve_open_confirm(Compound& compound, const OPEN_CONFIRM4args& args) {
+  const auto held = compound.registry.lock();
+  const auto open = compound.find_state(args.open_stateid, compound.current, false);
+  TRY(open);
+  (*open)->owner.confirmed = true;
+  return compound.reply((*open)->advance());
+}
+
+Result<> serve_open_downgrade(Compound& compound, const OPEN_DOWNGRADE4args& args) {
+  const auto held = compound.registry.lock();
+  const auto found = compound.find_state(args.open_stateid, Kind::kOpen);
+  TRY(found);
+  const auto share = checked_share(compound, args.share_access, args.share_deny);
+  TRY(share);
+  State& open = **found;
+  Share asked = open.asked;
+  if (!narrow(asked.access, share->access) || !narrow(asked.deny, share->deny)) {
+    return refuse(NFS4ERR_INVAL);
+  }
+  open.asked = asked;
+  set_share(open, *share);
+  return compound.reply(open.advance());
+}
+
+// Locks that were taken through the open go with it.
+Result<> serve_close(Compound& compound, const CLOSE4args& args) {
+  const auto held = compound.registry.lock();
+  const auto found = compound.find_state(args.open_stateid, Kind::kOpen);
+  TRY(found);
+  State& open = **found;
+  stateid4 closed{.seqid = UINT32_MAX};  // the special stateid that is never valid
+  if (!compound.has_sessions()) {
+    Owner& owner = open.owner;
+    owner.client.closers.erase(std::exchange(owner.closed, open.number));
+    owner.client.closers.emplace(open.number, &owner);
+    closed = open.advance();
+  }
+  compound.registry.remove(open);
+  return compound.reply(closed);
+}
+
+// No stateid is a delegation's.
+Result<> serve_delegreturn(Compound& compound, const DELEGRETURN4args& args) {
+  const auto held = compound.registry.lock();
+  TRY(compound.client_of(args.deleg_stateid));
+  return refuse(NFS4ERR_BAD_STATEID);
+}
+
+void abandon_open(Compound& compound, const stateid4& id) {
+  const auto held = compound.registry.lock();
+  if (const auto open = compound.find_state(id, Kind::kOpen)) compound.registry.remove(**open);
+}
+
+}  // namespace casement::nfsd::v4

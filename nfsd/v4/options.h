@@ -1,0 +1,25 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+#include "core/bytes.h"
+
+namespace casement::nfsd::v4 {
+
+inline constexpr uint32_t kHighestMinorVersion = 2;
+inline constexpr uint32_t kMaxOperations = 64;
+inline constexpr uint32_t kMaxSlots = 128;
+inline constexpr uint32_t kMaxCachedReplyBytes = 2 * kKiB;
+inline constexpr size_t kMaxSessionsPerClient = 16;
+
+struct Options {
+  std::chrono::seconds lease{90};
+  size_t max_clients = 16 * kKiB;
+  size_t max_slots = 128 * kKiB;  // of all sessions
+  // Opens, lock stateids and the owners of both each count as one.
+  size_t max_holdings = 1024 * kKiB;
+  size_t max_holdings_per_client = 256 * kKiB;
+};
+
+}  // namespace casement::nfsd::v4

@@ -1,0 +1,313 @@
+#include "nfsd/v4/registry.h"
+
+#include <sodium.h>
+
+#include <algorithm>
+
+#include "core/log.h"
+
+namespace casement::nfsd::v4 {
+namespace {
+
+// How long a client that is in nobody's way may stay silent past its lease.
+constexpr std::chrono::hours kCourtesy{1};
+// How long a client without state stays recorded, so that its next open need not wait for the disk.
+constexpr std::chrono::seconds kRecordedWhileIdle{5};
+
+}  // namespace
+
+uint64_t random_id() {
+  uint64_t id = 0;
+  while (id == 0) randombytes_buf(&id, sizeof id);
+  return id;
+}
+
+// All zeros and all ones belong to the special stateids.
+Registry::Registry(const Options& options, locks::Table& table, locks::Grace& grace,
+                   Recovery& recovery)
+    : options_(options),
+      table_(table),
+      grace_(grace),
+      recovery_(recovery),
+      last_client_(uint64_t{1 + randombytes_uniform(UINT32_MAX - 1)} << 32) {}
+
+// Locks stay in the table: their holders will reclaim them, so no waiter may be given them now.
+Registry::~Registry() {
+  for (const Client& client : by_renewal_) {
+    if (client.confirmed && client.states.empty()) recovery_.forget(client.name);
+  }
+  [[maybe_unused]] const Result<> logged = block_on(recovery_.flush());
+}
+
+Registry::Namesakes Registry::named(const std::string& name) const {
+  const auto found = names_.find(name);
+  return found == names_.end() ? Namesakes() : found->second;
+}
+
+Client* Registry::find_client(clientid4 id, bool has_sessions) {
+  const auto found = clients_.find(id);
+  if (found == clients_.end()) return nullptr;
+  Client& client = *found->second;
+  if (client.has_sessions != has_sessions || (!client.confirmed && lapsed(client))) return nullptr;
+  return &client;
+}
+
+Client* Registry::add_client(const std::string& name, bool has_sessions) {
+  if (Client* earlier = named(name).unconfirmed) expel(*earlier);
+  if (clients_.size() >= options_.max_clients && !expel_longest_lapsed(nullptr)) return nullptr;
+  const auto client = std::make_shared<Client>();
+  client->id = ++last_client_;
+  client->name = name;
+  client->has_sessions = has_sessions;
+  client->last_held = grace_.now();
+  clients_.emplace(client->id, client);
+  names_[name].unconfirmed = client.get();
+  renew(*client);
+  return client.get();
+}
+
+void Registry::confirm(Client& client) {
+  if (client.confirmed) return;
+  if (Client* earlier = named(client.name).confirmed) expel(*earlier);
+  client.confirmed = true;
+  names_[client.name] = {.confirmed = &client};
+}
+
+void Registry::renew(Client& client) {
+  client.renewed = grace_.now();
+  client.unlink();
+  by_renewal_.push_back(client);
+}
+
+bool Registry::expel_longest_lapsed(const Client* spared) {
+  if (by_renewal_.empty()) return false;
+  Client& oldest = by_renewal_.front();
+  if (&oldest == spared || !lapsed(oldest)) return false;
+  expel(oldest);
+  return true;
+}
+
+// Its owners stay until the Client is destroyed, because a running request may be using one.
+void Registry::expel(Client& client) {
+  if (!client.states.empty() && lapsed(client)) {
+    log::info("the lease of NFSv4 client '{}' has expired; its opens and locks are given up",
+              client.name);
+  }
+  client.gone = true;
+  holdings_ -= client.holdings();
+  for (auto& [number, state] : client.states) state.locks.clear();
+  for (auto& [number, state] : client.states) unlink(state);
+  client.states.clear();
+  while (!client.sessions.empty()) remove(*client.sessions.back());
+  if (client.confirmed) {
+    recovery_.forget(client.name);
+    expelled_.push_back(client.id);
+  }
+  Namesakes& namesakes = names_[client.name];
+  (client.confirmed ? namesakes.confirmed : namesakes.unconfirmed) = nullptr;
+  if (namesakes.confirmed == namesakes.unconfirmed) names_.erase(client.name);
+  client.unlink();
+  clients_.erase(clientid4{client.id});
+}
+
+std::shared_ptr<Session> Registry::find_session(const sessionid4& id) const {
+  const auto found = sessions_.find(id.low);
+  return found != sessions_.end() && found->second->id.high == id.high ? found->second : nullptr;
+}
+
+Session* Registry::add_session(Client& client, uint32_t slots) {
+  if (client.sessions.size() >= kMaxSessionsPerClient) return nullptr;
+  while (slots_ >= options_.max_slots) {
+    if (!expel_longest_lapsed(&client)) return nullptr;
+  }
+  // Each session leaves most of the rest to those that follow.
+  const size_t affordable = std::max<size_t>((options_.max_slots - slots_) / 256, 1);
+  const auto session = std::make_shared<Session>();
+  do {
+    session->id = {client.id, random_id()};
+  } while (!sessions_.emplace(session->id.low, session).second);
+  session->client = client.shared_from_this();
+  session->slots = std::vector<Slot>(std::min<size_t>(slots, affordable));
+  slots_ += session->slots.size();
+  return client.sessions.emplace_back(session.get());
+}
+
+void Registry::remove(Session& session) {
+  slots_ -= session.slots.size();
+  std::erase(session.client->sessions, &session);
+  sessions_.erase(uint64_t{session.id.low});
+}
+
+bool Registry::make_room(Client& client) {
+  constexpr size_t kNeeded = 2;
+  while (true) {
+    const bool over_own = client.holdings() + kNeeded > options_.max_holdings_per_client;
+    if (!over_own && holdings_ + kNeeded <= options_.max_holdings) return true;
+    if (!client.idle_owners.empty()) {
+      remove(client.idle_owners.front());
+    } else if (over_own || !expel_longest_lapsed(&client)) {
+      return false;
+    }
+  }
+}
+
+Owner& Registry::owner_named(Client& client, Kind kind, std::string_view name) {
+  const auto [entry, added] = client.owners(kind).try_emplace(std::string(name), client, kind);
+  Owner& owner = entry->second;
+  owner.unlink();
+  if (added) {
+    owner.name = entry->first;
+    owner.confirmed = client.has_sessions || kind == Kind::kLock;
+    ++holdings_;
+  }
+  return owner;
+}
+
+void Registry::retire_if_idle(Owner& owner) {
+  if (!owner.states.empty() || owner.busy || owner.client.gone) return;
+  if (owner.client.has_sessions) return remove(owner);
+  owner.idle_since = grace_.now();
+  owner.unlink();
+  owner.client.idle_owners.push_back(owner);
+}
+
+void Registry::remove(Owner& owner) {
+  TextMap<Owner>& owners = owner.client.owners(owner.kind);
+  owner.client.closers.erase(owner.closed);
+  owners.erase(owners.find(owner.name));
+  --holdings_;
+}
+
+OpenedFile* Registry::find_file(ConstBytes handle) {
+  const auto found = files_.find(key_of(handle));
+  return found == files_.end() ? nullptr : &found->second;
+}
+
+bool Registry::share_conflicts(ConstBytes handle, Share wanted, const State* own) {
+  while (OpenedFile* file = find_file(handle)) {
+    if (!file->share().conflicts_with(wanted)) break;
+    const auto holder = std::ranges::find_if(file->opens, [&](const State& open) {
+      return &open != own && open.share.conflicts_with(wanted);
+    });
+    if (holder == file->opens.end()) break;
+    if (!lapsed(holder->owner.client)) return true;
+    expel(holder->owner.client);
+  }
+  return false;
+}
+
+State& Registry::add_state(Owner& owner, OpenedFile& file) {
+  Client& client = owner.client;
+  uint32_t& number = client.last_state;
+  do {
+    ++number;
+  } while (number == 0 || client.states.contains(number) || client.closers.contains(number));
+  State& state = client.states.try_emplace(number, owner, file, number).first->second;
+  owner.states.emplace(&file, &state);
+  client.last_held = grace_.now();
+  ++holdings_;
+  return state;
+}
+
+State& Registry::open_of(Owner& owner, const store::Handle& handle) {
+  OpenedFile& file = files_[std::string(key_of(handle))];
+  if (const auto found = owner.states.find(&file); found != owner.states.end()) {
+    return *found->second;
+  }
+  file.handle = handle;
+  State& open = add_state(owner, file);
+  file.opens.push_back(open);
+  return open;
+}
+
+State& Registry::locks_of(Owner& owner, State& open) {
+  if (const auto found = owner.states.find(&open.file); found != owner.states.end()) {
+    return *found->second;
+  }
+  State& locks = add_state(owner, open.file);
+  locks.open = &open;
+  open.locks.push_back(locks);
+  return locks;
+}
+
+void Registry::unlink(State& state) {
+  OpenedFile& file = state.file;
+  state.owner.states.erase(&file);
+  state.unlink();
+  if (!state.is_open()) return;
+  file.count(state.share, -1);
+  if (file.opens.empty()) files_.erase(files_.find(key_of(file.handle)));
+}
+
+void Registry::remove(
+    State& state) {  // NOLINT(misc-no-recursion): locks have no locks of their own
+  Owner& owner = state.owner;
+  while (!state.locks.empty()) remove(state.locks.front());
+  if (!state.is_open()) table_.release(state.file.handle, owner.in_lock_table());
+  unlink(state);
+  owner.client.states.erase(uint32_t{state.number});
+  --holdings_;
+  retire_if_idle(owner);
+}
+
+Task<Result<>> Registry::settle() {
+  std::vector<clientid4> expelled;
+  {
+    const auto held = lock();
+    expelled = expelled_;
+  }
+  CO_TRY(co_await recovery_.flush());
+  if (expelled.empty()) co_return {};
+  for (const clientid4 id : expelled) table_.release_client(locks::Protocol::kNfs4, id);
+  std::ranges::sort(expelled);
+  const auto held = lock();
+  std::erase_if(expelled_, [&](clientid4 id) { return std::ranges::binary_search(expelled, id); });
+  co_return {};
+}
+
+Task<bool> Registry::evict(clientid4 holder) {
+  {
+    const auto held = lock();
+    if (const auto found = clients_.find(holder); found != clients_.end()) {
+      found->second->contended = true;
+      if (!lapsed(*found->second)) co_return false;
+      expel(*found->second);
+    }
+  }
+  const Result<> settled = co_await settle();
+  co_return settled.has_value();
+}
+
+void Registry::tend(Client& client, Clock::time_point now) {
+  if (lapsed(client)) {
+    if (!client.confirmed || client.contended ||
+        now > client.renewed + options_.lease + kCourtesy) {
+      return expel(client);
+    }
+    // The next start need not wait for it.
+    return recovery_.forget(client.name);
+  }
+  while (!client.idle_owners.empty() &&
+         now > client.idle_owners.front().idle_since + options_.lease) {
+    remove(client.idle_owners.front());
+  }
+  if (!client.states.empty()) {
+    client.last_held = now;
+    if (!client.has_sessions || client.reclaim_complete) recovery_.remember(client.name);
+  } else if (client.confirmed && now > client.last_held + kRecordedWhileIdle) {
+    recovery_.forget(client.name);
+  }
+}
+
+Task<> Registry::tend() {
+  co_await recovery_.end_if_due();
+  {
+    const auto held = lock();
+    const Clock::time_point now = grace_.now();
+    for (auto next = by_renewal_.begin(); next != by_renewal_.end();) tend(*next++, now);
+  }
+  // A failure has been logged, and the next round tries again.
+  [[maybe_unused]] const Result<> settled = co_await settle();
+}
+
+}  // namespace casement::nfsd::v4

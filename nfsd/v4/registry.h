@@ -1,0 +1,93 @@
+#pragma once
+
+#include <mutex>
+
+#include "core/sync.h"
+#include "nfsd/locks/table.h"
+#include "nfsd/v4/recovery.h"
+#include "nfsd/v4/state.h"
+
+namespace casement::nfsd::v4 {
+
+// Every client, with its lease, sessions, opens and lock stateids. A client whose lease has lapsed
+// keeps them until they are in somebody's way. Hold lock() for every call that is not a task.
+class Registry : Pinned {
+ public:
+  // The clients of one name: the one in force, and one that may replace it.
+  struct Namesakes {
+    Client* confirmed = nullptr;
+    Client* unconfirmed = nullptr;
+  };
+
+  Registry(const Options& options, locks::Table& table, locks::Grace& grace, Recovery& recovery);
+  ~Registry();
+
+  [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
+
+  Namesakes named(const std::string& name) const;
+  Client* find_client(clientid4 id, bool has_sessions);
+  bool issued_since_start(clientid4 id) const { return id >> 32 == last_client_ >> 32; }
+  bool ever_issued(clientid4 id) const { return issued_since_start(id) && id <= last_client_; }
+  // Replaces any unconfirmed client of that name. Null if there is no room.
+  Client* add_client(const std::string& name, bool has_sessions);
+  // Replaces any confirmed client of its name. Await settle() afterwards, as after expel().
+  void confirm(Client& client);
+  void renew(Client& client);
+  bool lapsed(const Client& client) const { return grace_.now() > client.renewed + options_.lease; }
+  void expel(Client& client);
+
+  std::shared_ptr<Session> find_session(const sessionid4& id) const;
+  // With fewer slots if those run short. Null if there is no room.
+  Session* add_session(Client& client, uint32_t slots);
+  void remove(Session& session);
+
+  // Whether the client may have one more owner, with one more state.
+  bool make_room(Client& client);
+  Owner& owner_named(Client& client, Kind kind, std::string_view name);
+  // Disposes of an owner that has no state: at once, or in version 4.0 after a lease.
+  void retire_if_idle(Owner& owner);
+  void remove(Owner& owner);
+
+  OpenedFile* find_file(ConstBytes handle);
+  // Expels holders whose lease has lapsed, if that helps. `own` is left out of account.
+  bool share_conflicts(ConstBytes handle, Share wanted, const State* own = nullptr);
+  State& open_of(Owner& owner, const store::Handle& handle);
+  State& locks_of(Owner& owner, State& open);
+  // Releases its locks too.
+  void remove(State& state);
+
+  // Makes the client list durable, and only then gives up the locks of those who were expelled.
+  Task<Result<>> settle();
+  // Frees the locks of a client that stands in somebody's way, if its lease has lapsed.
+  Task<bool> evict(clientid4 holder);
+  // Does what is due with the passing of time.
+  Task<> tend();
+
+  SharedCondition owner_freed;
+
+ private:
+  bool expel_longest_lapsed(const Client* spared);
+  State& add_state(Owner& owner, OpenedFile& file);
+  void unlink(State& state);
+  void tend(Client& client, Clock::time_point now);
+
+  const Options& options_;
+  locks::Table& table_;
+  locks::Grace& grace_;
+  Recovery& recovery_;
+
+  std::mutex mutex_;
+  clientid4 last_client_;  // its high half is random, and tells this start from others
+  TextMap<OpenedFile> files_;
+  std::unordered_map<clientid4, std::shared_ptr<Client>> clients_;
+  TextMap<Namesakes> names_;
+  List<Client> by_renewal_;
+  std::unordered_map<uint64_t, std::shared_ptr<Session>> sessions_;  // by the id's low half
+  std::vector<clientid4> expelled_;                                  // whose locks still stand
+  size_t holdings_ = 0;
+  size_t slots_ = 0;
+};
+
+uint64_t random_id();
+
+}  // namespace casement::nfsd::v4

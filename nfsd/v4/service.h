@@ -1,0 +1,26 @@
+#pragma once
+
+#include "nfsd/export.h"
+#include "nfsd/v4/callbacks.h"
+#include "store/state.h"
+
+namespace casement::nfsd::v4 {
+
+// What all compounds share.
+struct Service : Pinned {
+  Service(const Export& exported, store::State& state, locks::Table& table, locks::Grace& grace,
+          const Options& options)
+      : exported(exported), state(state), table(table), grace(grace), options(options) {}
+
+  const Export& exported;
+  store::State& state;
+  locks::Table& table;
+  locks::Grace& grace;
+  const Options options;
+  store::State::Secret identity{};  // tells clients which addresses lead to one server
+  Recovery recovery{state.database(), grace, options.lease};
+  Registry registry{options, table, grace, recovery};
+  Callbacks callbacks{registry};
+};
+
+}  // namespace casement::nfsd::v4
