@@ -43,10 +43,6 @@ void Listing::withdraw() {
   families_ = {};
 }
 
-bool Listing::offers_locks(const transport::Address& address) const {
-  return families_.at(address.is_ipv6() ? 1 : 0).nlm != nullptr;
-}
-
 void Listing::restore() {
   const std::scoped_lock lock(mutex_);
   for (const Family& family : families_) {

@@ -20,8 +20,6 @@ class Listing final : public rpc::Program {
   // Lists programs until one is refused.
   void publish(const std::vector<rpc::Program*>& programs, const Addresses& bound);
   void withdraw();
-  // Whether clients of that address can find NLM.
-  bool offers_locks(const transport::Address& address) const;
 
   Task<rpc::Outcome> serve(rpc::Call& call) override;
   bool runs_once(const rpc::Call& call) const override { return nfs3_.runs_once(call); }
