@@ -1,0 +1,1 @@
+casement_tests(locks process casement_nfsd casement_fabric)
