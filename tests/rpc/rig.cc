@@ -14,6 +14,7 @@ Task<Outcome> EchoProgram::serve(Call& call) {
   if (!call.arguments.get(codec, data) || !call.arguments.get(word))
     co_return Outcome::kGarbageArguments;
   ++arrivals;
+  last_channel_ = call.peer.channel;
   if (procedure == kEchoGated) {
     std::unique_lock lock(mutex_);
     while (!open_) co_await opened_.wait(lock);  // NOLINT(cppcoreguidelines-no-suspend-with-lock)

@@ -33,6 +33,7 @@ class EchoProgram final : public Program {
     return call.header.procedure.number >= kEchoOnce;
   }
   void open_gate();
+  std::shared_ptr<Channel> last_channel() const { return last_channel_; }
 
   std::atomic<uint32_t> runs = 0;
   std::atomic<uint32_t> arrivals = 0;
@@ -41,6 +42,7 @@ class EchoProgram final : public Program {
   std::mutex mutex_;
   SharedCondition opened_;
   bool open_ = false;
+  std::atomic<std::shared_ptr<Channel>> last_channel_;
 };
 
 Data pattern(size_t size);
