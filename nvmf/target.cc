@@ -4,7 +4,6 @@
 
 #include "core/log.h"
 #include "nvmf/tcp_pdu.h"
-#include "transport/region.h"
 
 namespace casement::nvmf {
 namespace {
@@ -14,10 +13,10 @@ using transport::Address;
 constexpr auto kSizeCheckInterval = std::chrono::seconds(1);
 
 // Receives with room for data lock half a MiB for each queue; those without, 8 KiB.
-Capabilities rdma_capabilities() {
+Capabilities rdma_capabilities(size_t lockable_bytes) {
   constexpr size_t kPlentyBytes = 512 * kMiB;
   constexpr uint16_t kFewQueues = 8;
-  if (transport::lockable_bytes() < kPlentyBytes) return {Transport::kRdma, 0, kFewQueues};
+  if (lockable_bytes < kPlentyBytes) return {Transport::kRdma, 0, kFewQueues};
   return {Transport::kRdma, kPageBytes};
 }
 
@@ -27,7 +26,7 @@ Target::Target(transport::Lanes& lanes, Subsystem& subsystem, TargetOptions opti
     : lanes_(lanes),
       options_(std::move(options)),
       tcp_{subsystem, {Transport::kTcp, kTcpCapsuleDataBytes}, options_.connect_timeout},
-      rdma_{subsystem, rdma_capabilities(), options_.connect_timeout} {
+      rdma_{subsystem, rdma_capabilities(options_.lockable_bytes), options_.connect_timeout} {
   watcher_.spawn(watch_sizes());
 }
 

@@ -2,6 +2,7 @@
 
 #include "nvmf/queue.h"
 #include "transport/endpoint.h"
+#include "transport/region.h"
 #include "transport/tcp.h"
 
 namespace casement::nvmf {
@@ -11,6 +12,8 @@ struct TargetOptions {
   // Those that are live or still closing. At the bound a connection is refused, and hosts retry.
   uint16_t max_queues = 1024;
   Clock::duration connect_timeout = std::chrono::seconds(30);
+  // With little, RDMA hosts get fewer queues and no data in capsules.
+  size_t lockable_bytes = transport::lockable_bytes();
 };
 
 // Serves a subsystem, and its discovery, on any number of listeners. It belongs to the loop that

@@ -1,0 +1,173 @@
+#include "tests/nvmf/rig.h"
+
+#include <fcntl.h>
+#include <sodium.h>
+
+namespace casement::nvmf::test {
+
+Data seeded(size_t size, unsigned seed) {
+  std::array<unsigned char, randombytes_SEEDBYTES> key{};
+  put<unsigned>(std::as_writable_bytes(std::span(key)), 0, seed);
+  Data data(size);
+  if (size > 0) randombytes_buf_deterministic(data.data(), size, key.data());
+  return data;
+}
+
+void run_until_true(const std::function<bool()>& condition) {
+  while (!condition()) block_on(sleep_for(std::chrono::milliseconds(1)));
+}
+
+Submission admin_command(AdminOpcode opcode, uint32_t word10, uint32_t word11) {
+  return {{.opcode = std::to_underlying(opcode), .word10 = word10, .word11 = word11}};
+}
+
+Submission identify_command(uint32_t structure, uint32_t nsid) {
+  Submission submission = admin_command(AdminOpcode::kIdentify, structure);
+  submission.command.nsid = nsid;
+  submission.returns = 4096;
+  return submission;
+}
+
+Submission log_command(uint32_t page, uint32_t bytes, uint32_t offset) {
+  const uint32_t last_word = (bytes / 4) - 1;
+  Submission submission =
+      admin_command(AdminOpcode::kGetLogPage, page | (last_word << 16), last_word >> 16);
+  submission.command.word12 = offset;
+  submission.returns = bytes;
+  return submission;
+}
+
+Submission get_property_command(uint32_t offset, bool wide) {
+  return {{.opcode = kFabricsOpcode, .nsid = 4, .word10 = wide ? 1U : 0U, .word11 = offset}};
+}
+
+Submission configure_command(uint32_t value) {
+  return {{.opcode = kFabricsOpcode, .nsid = 0, .word11 = 0x14, .word12 = value}};
+}
+
+Submission io_command(IoOpcode opcode, uint64_t first, size_t blocks, uint32_t flags) {
+  return {{.opcode = std::to_underlying(opcode),
+           .nsid = 1,
+           .word10 = static_cast<uint32_t>(first),
+           .word11 = static_cast<uint32_t>(first >> 32),
+           .word12 = static_cast<uint32_t>(blocks - 1) | flags}};
+}
+
+Submission read_command(uint64_t first, size_t bytes) {
+  Submission submission = io_command(IoOpcode::kRead, first, bytes / 512);
+  submission.returns = bytes;
+  return submission;
+}
+
+Submission write_command(uint64_t first, Data data, uint32_t flags) {
+  Submission submission = io_command(IoOpcode::kWrite, first, data.size() / 512, flags);
+  submission.data = std::move(data);
+  return submission;
+}
+
+Submission deallocate_command(const std::vector<DatasetRange>& ranges) {
+  Submission submission = io_command(IoOpcode::kDatasetManagement, ranges.size() - 1);
+  submission.command.word11 = 4;
+  const ConstBytes bytes = std::as_bytes(std::span(ranges));
+  submission.data.assign(bytes.begin(), bytes.end());
+  return submission;
+}
+
+void Rig::SetUp() {
+  reset_seams();
+  std::string name = testing::TempDir() + "casement-XXXXXX";
+  ASSERT_NE(mkdtemp(name.data()), nullptr);
+  folder = name;
+  std::filesystem::create_directory(folder / "export");
+  state = store::State::open(folder / "state").value();
+}
+
+void Rig::TearDown() {
+  release_syncs();
+  stop();
+  state.reset();
+  std::filesystem::remove_all(folder);
+}
+
+void Rig::start() {
+  if (!std::exchange(has_device_, true)) fabric.add_device("hca0", profile, {"127.0.0.1"});
+  subsystem.emplace(subsystem_identity(*state).value(), allowed_hosts);
+  for (const std::string& name : disks) {
+    disk_options.path = folder / "export" / name;
+    ASSERT_TRUE(subsystem->add(Namespace::open(*state, files, disk_options).value()));
+  }
+  target.emplace(lanes.emplace(2, 4 * kMiB), *subsystem, target_options);
+  const transport::Address any_port = transport::Address::resolve("127.0.0.1", 0)->front();
+  tcp_address = target->listen_tcp(any_port).value();
+  rdma_address = target->listen_rdma(any_port).value();
+}
+
+void Rig::stop() {
+  if (target) block_on(target->drain());
+  for (const auto& queue : queues) block_on(queue->finish());
+  queues.clear();
+  target.reset();
+  subsystem.reset();
+  lanes.reset();
+}
+
+std::unique_ptr<HostQueue> Rig::try_open(uint16_t queue_id) {
+  if (GetParam() == Transport::kRdma) {
+    return block_on(RdmaHostQueue::open(memory, rdma_address,
+                                        {0, queue_id, kMaxQueueEntries, kMaxQueueEntries - 1}));
+  }
+  auto queue = std::make_unique<TcpHostQueue>(tcp_address, digests);
+  if (queue->closed()) return nullptr;
+  return queue;
+}
+
+Submission Rig::connect_command(const Connect& connect) const {
+  Submission submission{{.opcode = kFabricsOpcode,
+                         .nsid = 1,
+                         .word10 = uint32_t{connect.queue_id} << 16,
+                         .word11 = (connect.entries - 1U) | (connect.flow_control ? 0 : 1U << 18),
+                         .word12 = connect.keep_alive},
+                        Data(1024)};
+  put<uint8_t>(submission.data, 0, 0x77);
+  put<uint16_t>(submission.data, 16, connect.controller_id);
+  put_text(submission.data, 256,
+           connect.subsystem.empty() ? subsystem->identity.nqn : connect.subsystem);
+  put_text(submission.data, 512, connect.host);
+  submission.in_capsule = GetParam() == Transport::kTcp;
+  return submission;
+}
+
+std::pair<HostQueue&, uint16_t> Rig::open_admin(const Connect& connect) {
+  HostQueue& admin = open();
+  const Reply reply = admin.run(connect_command(connect));
+  EXPECT_EQ(reply.status(), Status::kSuccess);
+  EXPECT_EQ(admin.status_of(configure_command(kEnabled)), Status::kSuccess);
+  return {admin, static_cast<uint16_t>(reply.completion.result)};
+}
+
+HostQueue& Rig::open_io(Connect connect) {
+  HostQueue& io = open(connect.queue_id);
+  EXPECT_EQ(io.status_of(connect_command(connect)), Status::kSuccess);
+  return io;
+}
+
+Session Rig::open_session(Connect connect) {
+  if (!target) start();
+  const auto [admin, id] = open_admin(connect);
+  connect.queue_id = 1;
+  connect.controller_id = id;
+  return {admin, open_io(connect), id};
+}
+
+Data Rig::on_disk(uint64_t offset, size_t length) const {
+  const Fd file(::open((folder / "export" / disks.front()).c_str(), O_RDONLY | O_CLOEXEC));
+  Data data(length);
+  EXPECT_EQ(pread(file.get(), data.data(), length, static_cast<off_t>(offset)), length);
+  return data;
+}
+
+std::string transport_name(const testing::TestParamInfo<Transport>& info) {
+  return info.param == Transport::kRdma ? "rdma" : "tcp";
+}
+
+}  // namespace casement::nvmf::test
