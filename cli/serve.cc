@@ -9,16 +9,24 @@
 namespace casement::cli {
 namespace {
 
+std::optional<uint64_t> parse_size(std::string text) {
+  const bool kilo_is_1000 = false;
+  if (text.find_first_of("0123456789") != 0) return std::nullopt;
+  try {
+    CLI::AsSizeValue{kilo_is_1000}(text);
+  } catch (const CLI::ValidationError&) {
+    return std::nullopt;
+  }
+  return std::stoull(text);
+}
+
 // Device names may hold colons, so a path that exists is taken whole.
 NamespaceArgument parse_namespace(const std::string& text) {
   const size_t colon = text.rfind(':');
   std::error_code missing;
   if (colon == std::string::npos || std::filesystem::exists(text, missing)) return {text};
-  std::string size = text.substr(colon + 1);
-  const bool kilo_is_1000 = false;
-  uint64_t bytes = 0;
-  if (size.find_first_of("0123456789") != 0 || !CLI::AsSizeValue(kilo_is_1000)(size).empty() ||
-      !CLI::detail::lexical_cast(size, bytes)) {
+  const std::optional<uint64_t> bytes = parse_size(text.substr(colon + 1));
+  if (!bytes) {
     throw CLI::ValidationError(
         "--namespace", "'" + text + "' is neither a file nor FILE:SIZE, as in disk.img:10g");
   }

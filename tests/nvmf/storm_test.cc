@@ -1,9 +1,15 @@
 #include <malloc.h>
 
+#include "core/log.h"
 #include "tests/nvmf/rig.h"
 
-// NOLINTNEXTLINE(readability-identifier-naming,bugprone-reserved-identifier): the sanitizers' name
+// NOLINTBEGIN(readability-identifier-naming): the sanitizer prescribes these names
 extern "C" [[gnu::weak]] size_t __sanitizer_get_current_allocated_bytes();
+// With the defaults, most of the storm's time would go to fresh pages and to recording stacks.
+extern "C" const char* __asan_default_options() {
+  return "quarantine_size_mb=8:malloc_context_size=4";
+}
+// NOLINTEND(readability-identifier-naming)
 
 namespace casement::nvmf::test {
 namespace {
@@ -69,6 +75,8 @@ class Storm : public Rig {
 ON_TRANSPORTS(Storm, Transport::kRdma);
 
 TEST_P(Storm, FiveThousandResetsOfSixteenQueuesLeaveNothingBehind) {
+  log::set_level(log::Level::kError);
+  profile.max_inline_data = 0;  // spares the fabric from setting that memory aside for each queue
   start();
   for (unsigned round = 0; round < 40; ++round) cycle(round);
   settle();
