@@ -20,6 +20,10 @@ Capabilities rdma_capabilities(size_t lockable_bytes) {
   return {Transport::kRdma, kPageBytes};
 }
 
+void complain(const Address& remote, std::string_view why) {
+  log::warning("refused {}: {}", remote.text(), why);
+}
+
 }  // namespace
 
 Target::Target(transport::Lanes& lanes, Subsystem& subsystem, TargetOptions options)
@@ -84,14 +88,6 @@ bool Target::admits(const Address& remote) {
   complain(remote, fmt::format("{} NVMe queues are open; connect hosts with a lower --nr-io-queues",
                                options_.max_queues));
   return false;
-}
-
-// At most a few lines a second, however fast connections come.
-void Target::complain(const Address& remote, std::string_view why) {
-  const Clock::time_point now = Clock::now();
-  if (quiet_until_ > now + std::chrono::seconds(5)) return;
-  quiet_until_ = std::max(quiet_until_, now) + std::chrono::milliseconds(500);
-  log::warning("refused {}: {}", remote.text(), why);
 }
 
 // Asking is the one way that works for files and devices alike, whoever made them grow.

@@ -34,7 +34,6 @@ class Target : Pinned {
  private:
   bool admits(const transport::Address& remote);
   void accept_rdma(std::unique_ptr<transport::Endpoint> endpoint);
-  void complain(const transport::Address& remote, std::string_view why);
   Task<> watch_sizes();
 
   transport::Lanes& lanes_;
@@ -44,7 +43,6 @@ class Target : Pinned {
   std::vector<std::unique_ptr<transport::TcpListener>> tcp_listeners_;
   std::vector<std::unique_ptr<transport::RdmaListener>> rdma_listeners_;
   transport::Connections connections_;
-  Clock::time_point quiet_until_;
 
   bool draining_ = false;
   Condition size_check_due_;
