@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # Linux's NVMe-oF host. Source it inside the guest, after lib.sh.
+# shellcheck disable=SC2154  # lib.sh sets server_log.
 modprobe -a nvme-rdma nvme-tcp
 
 readonly host_id=6b1f1d52-0c0e-4b7a-9d55-3f1c2a7e8d01
