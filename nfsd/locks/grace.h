@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <functional>
 
@@ -22,16 +21,14 @@ class Grace : Pinned {
     awaited_ = count;
     awaited_until_ = now() + longest;
   }
-  // Lasts at least this long, for clients that cannot say when they have finished.
-  void hold_for(Clock::duration time) { held_until_ = std::max(held_until_, now() + time); }
+  // Lasts until release(), for clients that cannot say when they have finished.
+  void hold() { held_ = true; }
+  void release() { held_ = false; }
 
   // Once for each awaited client.
   void client_finished() { --awaited_; }
   // Once false, it stays so.
-  bool active() const {
-    const Clock::time_point time = now();
-    return time < held_until_ || (awaited_ > 0 && time < awaited_until_);
-  }
+  bool active() const { return held_ || (awaited_ > 0 && now() < awaited_until_); }
   // The clock for leases too, so that a test moves both.
   Clock::time_point now() const { return now_(); }
 
@@ -39,7 +36,7 @@ class Grace : Pinned {
   const Now now_;
   std::atomic<size_t> awaited_ = 0;
   Clock::time_point awaited_until_ = Clock::time_point::min();
-  Clock::time_point held_until_ = Clock::time_point::min();
+  std::atomic<bool> held_ = false;
 };
 
 }  // namespace casement::nfsd::locks

@@ -23,7 +23,8 @@ Result<> Hosts::load(Clock::duration reclaim_time) {
                       host.recorded = host.may_reclaim = host.owed_notice = recovering_ = true;
                     }));
   if (!recovering_) return {};
-  grace_.hold_for(reclaim_time);
+  reclaim_until_ = grace_.now() + reclaim_time;
+  grace_.hold();
   return database_.transaction(Database::Survives::kPowerLoss, [this]() -> Result<> {
     TRY(database_.run("UPDATE nlm_state SET state = state + 2"));
     return database_.run("SELECT state FROM nlm_state", {}, [this](const Database::Row& row) {
@@ -109,7 +110,7 @@ Task<> Hosts::forget(std::function<bool(const Host&)> chosen) {
 }
 
 Task<> Hosts::forget_idle() {
-  return forget([this](const Host& host) { return !host.may_reclaim || !grace_.active(); });
+  return forget([this](const Host& host) { return !host.may_reclaim || !reclaiming(); });
 }
 
 Task<> Hosts::notify(Host& host) {
@@ -124,7 +125,7 @@ Task<> Hosts::notify(Host& host) {
 
 Task<> Hosts::recover() {
   if (!recovering_) co_return;
-  if (grace_.active()) {
+  if (reclaiming()) {
     TaskGroup notices;
     for (auto& [key, host] : hosts_) {
       if (host.owed_notice) notices.spawn(notify(host));
@@ -138,8 +139,9 @@ Task<> Hosts::recover() {
     log::warning("{} could not be told of the restart and lost its locks; run rpc.statd there",
                  host.address.host_text());
   }
-  // Others may now take what these held, so they must not reclaim it after another restart.
+  // Others are about to take what these held, so they must not reclaim it after another restart.
   co_await forget_idle();
+  grace_.release();
 }
 
 // False if the host's monitor does not answer.

@@ -51,6 +51,8 @@ class Hosts : Pinned {
   // Blocks to read the records. If there are any, the grace period lasts `reclaim_time` at least.
   Result<> load(Clock::duration reclaim_time);
 
+  bool reclaiming() const { return grace_.now() < reclaim_until_; }
+
   // Both may give null. A host stays while it has requests or holdings.
   Host* find(const rpc::Peer& peer, std::string_view name);
   Host* find_or_add(const rpc::Peer& peer, std::string_view name);
@@ -83,6 +85,7 @@ class Hosts : Pinned {
   std::map<Key, Host> hosts_;
   uint64_t last_number_ = 0;
   int32_t own_state_ = 0;
+  Clock::time_point reclaim_until_ = Clock::time_point::min();
   bool recovering_ = false;
   bool stopping_ = false;
   Semaphore database_turn_{1};

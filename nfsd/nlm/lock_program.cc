@@ -184,7 +184,7 @@ class LockProgram::Manager final : Hosts::Holdings {
     const uint32_t procedure = call.header.procedure.number;
     const bool monitored = procedure != NLMPROC4_NM_LOCK;
     const bool reclaim = args.reclaim != 0;
-    if (reclaim != grace_.active()) co_return NLM4_DENIED_GRACE_PERIOD;
+    if (reclaim ? !hosts_.reclaiming() : grace_.active()) co_return NLM4_DENIED_GRACE_PERIOD;
     Host* host = hosts_.find_or_add(call.peer, rpc::text_of(args.alock.caller_name));
     if (host == nullptr) co_return NLM4_DENIED_NOLOCKS;
     if (reclaim && !host->may_reclaim) co_return NLM4_DENIED;

@@ -83,6 +83,11 @@ void Nlm::restart(bool read_only) {
   client_ = block_on(rpc::Client::connect({.server = address})).value();
 }
 
+void Nlm::end_grace() {
+  now_ += kReclaimTime;
+  run_until([this] { return !running_->grace.active(); });
+}
+
 locks::Table& Nlm::table() { return running_->table; }
 
 Task<Result<uint16_t>> Nlm::find_port() {

@@ -46,7 +46,7 @@ class Nlm : public testing::Test {
   Nlm();
   ~Nlm() override;
   void restart(bool read_only = false);
-  void end_grace() { now_ += kReclaimTime; }
+  void end_grace();
 
   // The views in these last as long as the fixture, given a literal.
   nlm4_lock range(std::string_view host, uint64_t offset = 0, uint64_t length = 0) const;

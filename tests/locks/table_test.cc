@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
 #include <set>
 
@@ -211,10 +212,10 @@ TEST(Grace, IsHeldOpenForThoseWhoCannotFinish) {
   Clock::time_point now;
   Grace grace([&now] { return now; });
   grace.await_clients(1, 90s);
-  grace.hold_for(30s);
+  grace.hold();
   grace.client_finished();
   EXPECT_TRUE(grace.active());
-  now += 30s;
+  grace.release();
   EXPECT_FALSE(grace.active());
 }
 
