@@ -1,1 +1,2 @@
 casement_library(client casement_rpc)
+target_include_directories(casement_client PUBLIC ${PROJECT_SOURCE_DIR}/include)
