@@ -7,6 +7,8 @@ target_compile_options(casement_options INTERFACE
 # With optimisation, g++ 12 takes the unused half of a std::expected for an uninitialised value.
 target_compile_options(casement_options INTERFACE
   $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>)
+# The same objects go into the program and into the shared library.
+target_compile_options(casement_options INTERFACE -fPIC -fno-semantic-interposition)
 target_link_libraries(casement_options INTERFACE Boost::headers fmt::fmt Threads::Threads)
 if(CASEMENT_SANITIZE)
   target_compile_options(casement_options INTERFACE
