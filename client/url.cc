@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::string_view kScheme = "nfs://";
 constexpr std::string_view kUrlForm = "nfs://HOST[:PORT]/PATH";
+constexpr uint32_t kMaxConnections = 16;
 constexpr uint32_t kLongestTimeoutSeconds = 86400;
 
 // Removes and returns what precedes the first separator, which is dropped.
@@ -70,9 +71,23 @@ Result<> parse_authority(std::string_view text, Url& url) {
   return parse_number("the port", port.substr(1), UINT16_MAX, url.port.emplace());
 }
 
+Result<> parse_version(std::string_view value, Url& url) {
+  using enum nfs::Version;
+  if (value == "3") {
+    url.versions = {kV3};
+  } else if (value == "4") {
+    url.versions = {kV42, kV41};
+  } else if (value == "4.1" || value == "4.2") {
+    url.versions = {value == "4.1" ? kV41 : kV42};
+  } else {
+    return fail(EINVAL, fmt::format("vers must be 3, 4.1, 4.2, or 4 for either, not '{}'", value));
+  }
+  return {};
+}
+
 Result<> parse_option(std::string_view name, std::string_view value, Url& url) {
   if (name == "vers") {
-    if (value != "3") return fail(EINVAL, fmt::format("vers must be 3, not '{}'", value));
+    return parse_version(value, url);
   } else if (name == "proto") {
     if (value != "rdma" && value != "tcp") {
       return fail(EINVAL, fmt::format("proto must be rdma or tcp, not '{}'", value));
@@ -84,11 +99,13 @@ Result<> parse_option(std::string_view name, std::string_view value, Url& url) {
     url.strategy = *strategy;
   } else if (name == "mountport") {
     return parse_number(name, value, UINT16_MAX, url.mount_port.emplace());
+  } else if (name == "nconnect") {
+    return parse_number(name, value, kMaxConnections, url.connections);
   } else if (name == "timeout") {
     return parse_number("timeout, in seconds,", value, kLongestTimeoutSeconds, url.timeout);
   } else {
     return fail(EINVAL, fmt::format("unknown option '{}'; the options are vers, proto, reg, "
-                                    "mountport and timeout (write a ? in a name as %3F)",
+                                    "nconnect, mountport and timeout (write a ? in a name as %3F)",
                                     name));
   }
   return {};

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "casement/nfs_types.h"
 #include "rpc/client.h"
 
 namespace casement::client {
@@ -13,9 +14,12 @@ struct Url {
   std::string host;
   std::optional<uint16_t> port;
   std::string path = "/";
+  // Those to try, in order.
+  std::vector<nfs::Version> versions{nfs::Version::kV42, nfs::Version::kV41, nfs::Version::kV3};
   std::optional<rpc::Protocol> protocol;  // none: RDMA if it connects, else TCP
   transport::Strategy strategy = transport::Strategy::kAuto;
   std::optional<uint16_t> mount_port;
+  uint32_t connections = 1;
   std::chrono::seconds timeout{60};
 };
 

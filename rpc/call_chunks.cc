@@ -69,9 +69,10 @@ void CallChunks::add_segments(RdmaHeader::Chunk& chunk, ConstBytes bytes, size_t
   too_many_segments_ |= !bytes.empty();
 }
 
-Result<> CallChunks::expose(transport::Registration& registration) {
+Result<> CallChunks::expose(const std::function<transport::Registration&(ConstBytes)>& registration_for) {
   for (Exposure& exposure : exposures_) {
-    auto grant = registration.expose(exposure.bytes, exposure.access);
+    exposure.registration = &registration_for(exposure.bytes);
+    auto grant = exposure.registration->expose(exposure.bytes, exposure.access);
     TRY(grant);
     exposure.grant = *grant;
   }
@@ -124,9 +125,9 @@ bool CallChunks::note_invalidated(uint32_t key) {
   return false;
 }
 
-void CallChunks::revoke(transport::Registration& registration) {
+void CallChunks::revoke() {
   for (const Exposure& exposure : exposures_) {
-    if (exposure.grant) registration.revoke(*exposure.grant);
+    if (exposure.grant) exposure.registration->revoke(*exposure.grant);
   }
 }
 

@@ -25,13 +25,13 @@ class CallChunks : Pinned {
   Result<> plan(const Limits& limits);
   // How many work requests expose() or revoke() may queue.
   size_t exposures() const { return exposures_.size(); }
-  Result<> expose(transport::Registration& registration);
+  Result<> expose(const std::function<transport::Registration&(ConstBytes)>& registration_for);
   void put_message(Encoder& send, uint32_t credits);
   // Checks a reply against what was offered, and points the call's decoder at it.
   Result<> accept_reply(const RdmaHeader& reply, ConstBytes payload);
   // False if the key is not one of this call's.
   bool note_invalidated(uint32_t key);
-  void revoke(transport::Registration& registration);
+  void revoke();
 
  private:
   using Access = transport::Registration::Access;
@@ -39,6 +39,7 @@ class CallChunks : Pinned {
     ConstBytes bytes;
     Access access;
     std::optional<transport::Registration::Grant> grant;
+    transport::Registration* registration = nullptr;
   };
 
   void lay_out(const Limits& limits, bool bulk_in_chunks, bool stream_in_chunk);

@@ -18,6 +18,7 @@ struct ClientOptions {
   transport::Strategy strategy = transport::Strategy::kAuto;
   // For connecting, and for each call. A call that outlasts it closes the connection.
   Clock::duration timeout = std::chrono::seconds(60);
+  std::optional<Clock::duration> connect_timeout;  // if it is to differ
   uint32_t max_calls = 64;
   // The size of data_pool(). It shrinks to fit lockable memory, but always holds one transfer.
   size_t data_bytes = 18 * kMiB;
@@ -38,6 +39,18 @@ class Client : Pinned {
   virtual BufferPool& data_pool() = 0;
   // Such as "tcp" or "rdma on mlx5_0, reg=mw".
   virtual std::string description() const = 0;
+  // What `auto` became. It stays kAuto over TCP.
+  virtual transport::Strategy strategy() const { return transport::Strategy::kAuto; }
+
+  // Lets bulk data lie in this memory too. No call may be using it when it is detached.
+  virtual Result<> attach(Bytes /*memory*/) { return {}; }
+  virtual void detach(Bytes /*memory*/) {}
+  // Whether bulk data may lie there. Over TCP it may lie anywhere.
+  virtual bool reaches(ConstBytes /*bytes*/) const { return true; }
+
+  virtual bool alive() const = 0;
+  // Breaks the connection, which fails the calls in flight once the peer's access has ended.
+  virtual void abort(Error why) = 0;
   // Fails the calls in flight. Await it, and let those calls end, before destroying the client.
   virtual Task<> close() = 0;
 
@@ -63,7 +76,8 @@ class ClientCall : Pinned {
     Bytes sink;              // where the first bulk_view of the results lands
   };
 
-  ClientCall(Client& client, Procedure procedure, std::optional<Credentials> credentials);
+  // A call that is sent again on another connection keeps its `xid`.
+  ClientCall(Client& client, Procedure procedure, std::optional<Credentials> credentials, std::optional<uint32_t> xid = {});
 
   Task<Result<>> reserve(Sizes sizes);
   Task<Result<>> send();

@@ -64,7 +64,7 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
     const RdmaOffer ours{registration_->peer_may_invalidate(), options.inline_bytes,
                          options.inline_bytes};
     const auto private_data = ours.encode();
-    auto answer = co_await queues_.connect(private_data, options.timeout);
+    auto answer = co_await queues_.connect(private_data, options.connect_timeout.value_or(options.timeout));
     CO_TRY(answer);
     const RdmaOffer theirs = RdmaOffer::parse(*answer);
     limits_ = {std::min(ours.send_bytes, theirs.receive_bytes),
@@ -76,6 +76,26 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
 
   std::string description() const override {
     return fmt::format("rdma on {}, reg={}", queues_.device().name(), name_of(strategy_));
+  }
+
+  transport::Strategy strategy() const override { return strategy_; }
+
+  Result<> attach(Bytes memory) override {
+    auto made = transport::Registration::create(strategy_, queues_, memory);
+    TRY(made);
+    if (registration_->peer_may_invalidate() && !(*made)->peer_may_invalidate()) {
+      return fail(EOPNOTSUPP, "the device has no more keys of the connection's kind; use reg=mw");
+    }
+    attached_.push_back({memory, std::move(*made)});
+    return {};
+  }
+
+  void detach(Bytes memory) override {
+    std::erase_if(attached_, [&](const Attached& each) { return each.memory.data() == memory.data(); });
+  }
+
+  bool reaches(ConstBytes bytes) const override {
+    return data_.holds(bytes) || &registration_for(bytes) != registration_.get();
   }
 
   Task<> close() override {
@@ -90,7 +110,20 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
     CallChunks& chunks;
   };
 
+  struct Attached {
+    Bytes memory;
+    std::unique_ptr<transport::Registration> registration;
+  };
+
+  transport::Registration& registration_for(ConstBytes bytes) const {
+    for (const Attached& each : attached_) {
+      if (lies_within(bytes, each.memory)) return *each.registration;
+    }
+    return *registration_;
+  }
+
   BufferPool& message_pool() override { return messages_; }
+  bool alive() const override { return !queues_.failure(); }
   void abort(Error why) override { queues_.close(std::move(why)); }
 
   bool inlines_bulk(size_t reply_bytes, size_t bulk_bytes) const override {
@@ -105,7 +138,7 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
     credits_.give_back();
 
     co_await queues_.reserve(chunks.exposures());
-    chunks.revoke(*registration_);
+    chunks.revoke();
     // If this fails the connection is gone, which has ended the peer's access just as well.
     (void)co_await queues_.finish(chunks.exposures());
     co_return result;
@@ -118,7 +151,7 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
     PendingChunks pending(*this, call, chunks);
     if (queues_.failure()) {
       pending.end(std::unexpected(describe_loss(*queues_.failure())));
-    } else if (Result<> exposed = chunks.expose(*registration_); !exposed) {
+    } else if (Result<> exposed = chunks.expose([this](ConstBytes bytes) -> auto& { return registration_for(bytes); }); !exposed) {
       pending.end(std::move(exposed));
     } else {
       Encoder send(page.bytes());
@@ -149,6 +182,7 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
 
   void on_closing() override {
     if (registration_) registration_->revoke_all();
+    for (const Attached& each : attached_) each.registration->revoke_all();
     end_all(*queues_.failure());
   }
 
@@ -161,6 +195,7 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
   QueuePair queues_;
   transport::Region sends_region_;
   std::unique_ptr<transport::Registration> registration_;
+  std::vector<Attached> attached_;
   CallChunks::Limits limits_;
   Credits credits_;
 };
@@ -168,7 +203,7 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
 }  // namespace
 
 Task<Result<std::unique_ptr<Client>>> connect_rdma(const ClientOptions& options) {
-  auto endpoint = co_await transport::Endpoint::resolve(options.server, options.timeout);
+  auto endpoint = co_await transport::Endpoint::resolve(options.server, options.connect_timeout.value_or(options.timeout));
   CO_TRY(endpoint);
   // A protection domain of its own keeps this connection's keys useless on any other.
   auto device = transport::Device::open((*endpoint)->id()->verbs);

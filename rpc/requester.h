@@ -25,7 +25,6 @@ class Requester : public Client {
 
   explicit Requester(const ClientOptions& options) : options(options) {}
 
-  virtual void abort(Error why) = 0;
   Pending* find_pending(uint32_t xid);
   void end_all(const Error& why);
   // Says which connection was lost, and why.

@@ -27,6 +27,7 @@ class TcpRequester final : public Requester {
  private:
   BufferPool& message_pool() override { return messages_; }
   bool inlines_bulk(size_t /*reply_bytes*/, size_t /*bulk_bytes*/) const override { return true; }
+  bool alive() const override { return !stream_->failure(); }
   void abort(Error why) override { stream_->close(std::move(why)); }
 
   Task<Result<>> exchange(ClientCall& call) override {
@@ -80,7 +81,7 @@ class TcpRequester final : public Requester {
 }  // namespace
 
 Task<Result<std::unique_ptr<Client>>> connect_tcp(const ClientOptions& options) {
-  auto stream = co_await transport::TcpStream::connect(options.server, options.timeout);
+  auto stream = co_await transport::TcpStream::connect(options.server, options.connect_timeout.value_or(options.timeout));
   CO_TRY(stream);
   co_return std::make_unique<TcpRequester>(options, std::move(*stream));
 }

@@ -48,7 +48,7 @@ TEST(UrlTest, MistakesNameTheRightSpelling) {
       {"nfs://h/%4", "%25"},
       {"nfs://h/%4g", "%25"},
       {"nfs://h/%00", "%01 to %ff"},
-      {"nfs://h/f?prot=tcp", "vers, proto, reg, mountport and timeout"},
+      {"nfs://h/f?prot=tcp", "vers, proto, reg, nconnect, mountport and timeout"},
       {"nfs://h/f?proto=udp", "rdma or tcp"},
       {"nfs://h/f?proto", "rdma or tcp"},
       {"nfs://h/f?vers=2", "vers must be 3"},

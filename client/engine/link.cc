@@ -1,0 +1,194 @@
+#include "client/engine/link.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "rpc/rpcbind.h"
+
+namespace casement::client::engine {
+namespace {
+
+constexpr auto kRedialDelay = std::chrono::milliseconds(50);
+
+// Sending the call again would only get the same nonsense.
+bool peer_misbehaved(const Error& error) { return error.code == EPROTO || error.code == EMSGSIZE; }
+
+}  // namespace
+
+Link::Link(Scopes& scopes, Target target)
+    : scopes_(scopes), target_(target), lanes_(target.connections) {}
+
+Task<Result<>> Link::connect() {
+  for (Lane& lane : lanes_) CO_TRY(co_await connection_of(lane));
+  co_return Result<>();
+}
+
+Task<Result<Link::Connection>> Link::connection_of(Lane& lane) {
+  if (lane.connection && lane.connection->alive()) co_return lane.connection;
+  co_await lane.dialling.acquire();
+  const Turn turn(lane.dialling);
+  if (lane.connection && lane.connection->alive()) co_return lane.connection;
+  if (Clock::now() >= lane.next_dial) {
+    const Result<> dialled = co_await dial(lane);
+    if (dialled) co_return lane.connection;
+    lane.failure = dialled.error();
+    lane.next_dial = Clock::now() + kRedialDelay;
+  }
+  co_return std::unexpected(lane.failure);
+}
+
+Task<Result<>> Link::dial(Lane& lane) {
+  if (const Connection old = std::move(lane.connection)) {
+    lane.lost = true;
+    co_await old->close();
+  }
+  if (scopes_.ended()) co_return fail(ECANCELED);
+  rpc::ClientOptions options = target_.options;
+  if (const auto& listed = target_.listed_as) {
+    const Result<uint16_t> port =
+        co_await rpc::find_tcp_port(options.server, listed->program, listed->version);
+    CO_TRY(port);
+    options.server = options.server.with_port(*port);
+  }
+  Result<std::unique_ptr<rpc::Client>> made = co_await rpc::Client::connect(options);
+  CO_TRY(made);
+  lane.connection = std::move(*made);
+  description_ = lane.connection->description();
+  strategy_ = lane.connection->strategy();
+  if (std::exchange(lane.lost, false)) ++reconnections_;
+  for (const Memory& memory : memories_) {
+    const Result<> attached = lane.connection->attach(memory.bytes);
+    if (!attached) log::warning("registered memory will be copied: {}", attached.error().message());
+  }
+  if (scopes_.ended()) lane.connection->abort({ECANCELED});
+  co_return Result<>();
+}
+
+Task<Result<>> Link::call(Scope& scope, Request& request) {
+  const uint32_t xid = next_xid_++;
+  const auto seeing_through = [&] {
+    return request.needs_outcome && request.sent && !scopes_.ended();
+  };
+  for (unsigned failures = 0;; ++failures) {
+    if (!seeing_through()) CO_TRY(scope.check());
+    const Result<Connection> connection =
+        co_await connection_of(lanes_[next_lane_++ % lanes_.size()]);
+    if (!seeing_through()) CO_TRY(scope.check());
+    Result<> result;
+    if (connection) {
+      result = co_await attempt(scope, request, **connection, xid);
+      if (result || (*connection)->alive() || peer_misbehaved(result.error())) co_return result;
+    } else {
+      result = std::unexpected(connection.error());
+    }
+    if (!seeing_through()) CO_TRY(scope.check());
+    if (!scope.reconnects) co_return result;
+    scope.obstacle = result.error().message();
+    if (failures == 0) continue;
+    Scope waiting(scopes_, {});
+    Scope& pacer = seeing_through() ? waiting : scope;
+    (void)co_await pacer.back_off(failures);
+  }
+}
+
+Task<Result<>> Link::attempt(Scope& scope, Request& request, rpc::Client& connection,
+                             uint32_t xid) {
+  rpc::ClientCall::Sizes sizes = request.sizes;
+  ConstBytes data = request.data;
+  const ConstBytes bulk = data.empty() ? sizes.sink : data;
+  const bool rdma = target_.options.protocol == rpc::Protocol::kRdma;
+  const bool in_chunks = rdma && std::max(sizes.arguments, sizes.results) >= kPageBytes;
+  std::optional<Scope::Loan> loan;
+  if (!bulk.empty() || in_chunks) loan.emplace(scope, connection);
+
+  std::optional<Users::Use> use;
+  Buffer copy;
+  if (rdma && !bulk.empty()) {
+    Memory* memory = memory_holding(bulk);
+    if (memory != nullptr && connection.reaches(bulk)) {
+      use.emplace(memory->users);
+    } else {
+      copy = co_await connection.data_pool().acquire(bulk.size());
+      append(copy.bytes(), data);
+      if (data.empty()) sizes.sink = copy.bytes();
+      data = copy.bytes().first(data.size());
+    }
+  }
+
+  rpc::ClientCall call(connection, request.procedure, scope.credentials, xid);
+  CO_TRY(co_await call.reserve(sizes));
+  if (loan) CO_TRY(scope.check());
+  request.put(call.arguments, data);
+  request.sent = true;
+  CO_TRY(co_await call.send());
+  CO_TRY(request.get(call.results));
+  if (!copy.bytes().empty()) append(request.sizes.sink, sizes.sink.first(request.filled));
+  co_return Result<>();
+}
+
+Task<Result<>> Link::ping(Scope& scope, uint32_t program, uint32_t version) {
+  const auto put = [](rpc::Encoder&, ConstBytes) {};
+  const auto get = [](rpc::Decoder&) { return Result<>(); };
+  Request request{{program, version, 0}, put, get};
+  co_return co_await call(scope, request);
+}
+
+void Link::abort(const Error& why) {
+  for (const Lane& lane : lanes_) {
+    if (lane.connection) lane.connection->abort(why);
+  }
+}
+
+Task<> Link::close() {
+  for (Lane& lane : lanes_) {
+    if (const Connection old = std::move(lane.connection)) co_await old->close();
+  }
+}
+
+bool Link::intact() const {
+  return std::ranges::all_of(
+      lanes_, [](const Lane& lane) { return lane.connection && lane.connection->alive(); });
+}
+
+Link::Memory* Link::memory_holding(ConstBytes bytes) {
+  for (Memory& memory : memories_) {
+    if (!memory.leaving && lies_within(bytes, memory.bytes)) return &memory;
+  }
+  return nullptr;
+}
+
+Task<Result<>> Link::register_memory(Bytes memory) {
+  if (memory.empty()) co_return fail(EINVAL, "cannot register an empty span");
+  for (const Memory& other : memories_) {
+    if (lies_within(memory.first(1), other.bytes) || lies_within(other.bytes.first(1), memory)) {
+      co_return fail(EEXIST, "the span overlaps memory that is registered; unregister that first");
+    }
+  }
+  Result<> attached;
+  for (const Lane& lane : lanes_) {
+    if (attached && lane.connection && lane.connection->alive()) {
+      attached = lane.connection->attach(memory);
+    }
+  }
+  if (attached) memories_.emplace_back().bytes = memory;
+  for (const Lane& lane : lanes_) {
+    if (!attached && lane.connection) lane.connection->detach(memory);
+  }
+  co_return attached;
+}
+
+Task<Result<>> Link::unregister_memory(Bytes memory) {
+  Memory* found = memory_holding(memory);
+  if (found == nullptr || found->bytes.size() != memory.size()) {
+    co_return fail(EINVAL, "the span is not registered; pass the one that was");
+  }
+  found->leaving = true;
+  co_await found->users.gone();
+  for (const Lane& lane : lanes_) {
+    if (lane.connection) lane.connection->detach(memory);
+  }
+  memories_.remove_if([found](const Memory& other) { return &other == found; });
+  co_return Result<>();
+}
+
+}  // namespace casement::client::engine

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <rpc/nfs4.h>
+
+#include "client/engine/dialect.h"
+
+// Writing the operations of a COMPOUND, and reading their results.
+namespace casement::client::engine::v4 {
+
+// Whichever attributes a reply had.
+struct Facts {
+  Attributes attributes;
+  nfs::Space space;
+  std::optional<Handle> handle;
+  bool has_type = false;
+  uint32_t lease_seconds = 0;
+  uint32_t name_bytes = UINT32_MAX;
+  uint64_t file_bytes = UINT64_MAX;
+  uint64_t read_bytes = UINT64_MAX;
+  uint64_t write_bytes = UINT64_MAX;
+};
+
+enum class Wanted : uint8_t { kNode, kEntry, kSpace, kLimits };
+bitmap4 bitmap_of(Wanted wanted);
+
+// Changes, encoded.
+class Settings : Pinned {
+ public:
+  explicit Settings(const Changes& changes);
+  fattr4 wire() const { return {mask_, rpc::view_of(ConstBytes(values_.stream()))}; }
+
+ private:
+  bitmap4 mask_{};
+  alignas(rpc::kXdrUnit) std::array<std::byte, 128> space_{};
+  rpc::Encoder values_{space_};
+};
+
+class Operations : Pinned {
+ public:
+  Operations(rpc::Encoder& encoder, uint32_t minor_version);
+  ~Operations() { encoder_.patch(count_position_, count_); }
+
+  void add(const nfs_argop4& operation);
+  void put_file(const Handle& file) { add({OP_PUTFH, {.opputfh = {rpc::view_of(file.bytes())}}}); }
+  void get(Wanted wanted) { add({OP_GETATTR, {.opgetattr = {bitmap_of(wanted)}}}); }
+  void get_node();
+
+ private:
+  rpc::Encoder& encoder_;
+  size_t count_position_ = 0;
+  uint32_t count_ = 0;
+};
+
+// What the operations of one COMPOUND returned. It holds no views.
+struct Results {
+  // With `sequence_only`, what follows SEQUENCE is ignored.
+  Result<> decode(rpc::Decoder& reply, bool sequence_only = false);
+  Result<Node> node() const;
+
+  uint32_t status = NFS4_OK;
+  uint32_t failed_operation = 0;
+  std::optional<uint32_t> sequence_flags;  // none unless SEQUENCE succeeded
+  Facts facts;
+  std::optional<StateId> state;
+  std::optional<Lock> conflict;
+  std::optional<Received> received;
+  std::optional<Written> written;  // COMMIT sets its verifier
+  uint32_t rights = 0;
+  std::string link;
+  Page page;
+  EXCHANGE_ID4resok client{};  // without its views
+  CREATE_SESSION4resok session{};
+};
+
+// None gives the state id that is never valid.
+stateid4 on_wire(const std::optional<StateId>& state);
+// With the sequence that stands for the newest.
+stateid4 newest(const std::optional<StateId>& state);
+
+}  // namespace casement::client::engine::v4
