@@ -9,6 +9,7 @@ declare -A packages=(
     libcli11-dev
     libfmt-dev
     libibverbs-dev
+    libisal-dev
     librdmacm-dev
     libsodium-dev
     libspdlog-dev
@@ -26,7 +27,7 @@ declare -A packages=(
     librapidcheck-dev"
   [lint]="
     clang-format-19
-    clang-tidy-19
+    clang-tidy-19 libclang-rt-19-dev
     shellcheck"
   [guest]="
     cpio
