@@ -69,7 +69,8 @@ void CallChunks::add_segments(RdmaHeader::Chunk& chunk, ConstBytes bytes, size_t
   too_many_segments_ |= !bytes.empty();
 }
 
-Result<> CallChunks::expose(const std::function<transport::Registration&(ConstBytes)>& registration_for) {
+Result<> CallChunks::expose(
+    const std::function<transport::Registration&(ConstBytes)>& registration_for) {
   for (Exposure& exposure : exposures_) {
     exposure.registration = &registration_for(exposure.bytes);
     auto grant = exposure.registration->expose(exposure.bytes, exposure.access);

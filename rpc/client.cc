@@ -16,8 +16,10 @@ Task<Result<std::unique_ptr<Client>>> Client::connect(ClientOptions options) {
 // A server's reply cache must not take this client's calls for those of an earlier run.
 uint32_t Client::first_xid() { return std::random_device()(); }
 
-ClientCall::ClientCall(Client& client, Procedure procedure, std::optional<Credentials> credentials, std::optional<uint32_t> xid)
-    : client_(client), header_{xid.value_or(client.next_xid_++), procedure, std::move(credentials)} {}
+ClientCall::ClientCall(Client& client, Procedure procedure, std::optional<Credentials> credentials,
+                       std::optional<uint32_t> xid)
+    : client_(client),
+      header_{xid.value_or(client.next_xid_++), procedure, std::move(credentials)} {}
 
 Task<Result<>> ClientCall::reserve(Sizes sizes) {
   sink_ = sizes.sink;

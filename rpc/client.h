@@ -77,7 +77,8 @@ class ClientCall : Pinned {
   };
 
   // A call that is sent again on another connection keeps its `xid`.
-  ClientCall(Client& client, Procedure procedure, std::optional<Credentials> credentials, std::optional<uint32_t> xid = {});
+  ClientCall(Client& client, Procedure procedure, std::optional<Credentials> credentials,
+             std::optional<uint32_t> xid = {});
 
   Task<Result<>> reserve(Sizes sizes);
   Task<Result<>> send();

@@ -64,7 +64,8 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
     const RdmaOffer ours{registration_->peer_may_invalidate(), options.inline_bytes,
                          options.inline_bytes};
     const auto private_data = ours.encode();
-    auto answer = co_await queues_.connect(private_data, options.connect_timeout.value_or(options.timeout));
+    auto answer =
+        co_await queues_.connect(private_data, options.connect_timeout.value_or(options.timeout));
     CO_TRY(answer);
     const RdmaOffer theirs = RdmaOffer::parse(*answer);
     limits_ = {std::min(ours.send_bytes, theirs.receive_bytes),
@@ -91,7 +92,8 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
   }
 
   void detach(Bytes memory) override {
-    std::erase_if(attached_, [&](const Attached& each) { return each.memory.data() == memory.data(); });
+    std::erase_if(attached_,
+                  [&](const Attached& each) { return each.memory.data() == memory.data(); });
   }
 
   bool reaches(ConstBytes bytes) const override {
@@ -151,7 +153,9 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
     PendingChunks pending(*this, call, chunks);
     if (queues_.failure()) {
       pending.end(std::unexpected(describe_loss(*queues_.failure())));
-    } else if (Result<> exposed = chunks.expose([this](ConstBytes bytes) -> auto& { return registration_for(bytes); }); !exposed) {
+    } else if (Result<> exposed = chunks.expose(
+                   [this](ConstBytes bytes) -> auto& { return registration_for(bytes); });
+               !exposed) {
       pending.end(std::move(exposed));
     } else {
       Encoder send(page.bytes());
@@ -203,7 +207,8 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
 }  // namespace
 
 Task<Result<std::unique_ptr<Client>>> connect_rdma(const ClientOptions& options) {
-  auto endpoint = co_await transport::Endpoint::resolve(options.server, options.connect_timeout.value_or(options.timeout));
+  auto endpoint = co_await transport::Endpoint::resolve(
+      options.server, options.connect_timeout.value_or(options.timeout));
   CO_TRY(endpoint);
   // A protection domain of its own keeps this connection's keys useless on any other.
   auto device = transport::Device::open((*endpoint)->id()->verbs);

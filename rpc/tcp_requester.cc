@@ -81,7 +81,8 @@ class TcpRequester final : public Requester {
 }  // namespace
 
 Task<Result<std::unique_ptr<Client>>> connect_tcp(const ClientOptions& options) {
-  auto stream = co_await transport::TcpStream::connect(options.server, options.connect_timeout.value_or(options.timeout));
+  auto stream = co_await transport::TcpStream::connect(
+      options.server, options.connect_timeout.value_or(options.timeout));
   CO_TRY(stream);
   co_return std::make_unique<TcpRequester>(options, std::move(*stream));
 }

@@ -255,19 +255,22 @@ Call<Listing> Client::list(Handle directory, Cursor cursor, Context context) {
   });
 }
 
-Call<Node> Client::make_directory(Handle directory, std::string name, uint32_t mode, Context context) {
+Call<Node> Client::make_directory(Handle directory, std::string name, uint32_t mode,
+                                  Context context) {
   return implementation_->call<Node>(std::move(context), [=](Engine& engine, Scope& scope) {
     return engine.make(scope, directory, name, NewObject{FileType::kDirectory, mode});
   });
 }
 
-Call<Node> Client::make_node(Handle directory, std::string name, FileType type, uint32_t mode, DeviceNumber device, Context context) {
+Call<Node> Client::make_node(Handle directory, std::string name, FileType type, uint32_t mode,
+                             DeviceNumber device, Context context) {
   return implementation_->call<Node>(std::move(context), [=](Engine& engine, Scope& scope) {
     return engine.make(scope, directory, name, NewObject{type, mode, device});
   });
 }
 
-Call<Node> Client::make_symlink(Handle directory, std::string name, std::string target, Context context) {
+Call<Node> Client::make_symlink(Handle directory, std::string name, std::string target,
+                                Context context) {
   return implementation_->call<Node>(std::move(context), [=](Engine& engine, Scope& scope) {
     return engine.make(scope, directory, name, NewObject{FileType::kSymlink, 0777, {}, target});
   });
@@ -285,7 +288,8 @@ Call<Node> Client::link(Handle file, Handle directory, std::string name, Context
   });
 }
 
-Call<> Client::rename(Handle from_directory, std::string from, Handle to_directory, std::string to, Context context) {
+Call<> Client::rename(Handle from_directory, std::string from, Handle to_directory, std::string to,
+                      Context context) {
   return implementation_->call<void>(std::move(context), [=](Engine& engine, Scope& scope) {
     return engine.rename(scope, from_directory, from, to_directory, to);
   });
@@ -309,7 +313,8 @@ Call<Opened> Client::open(Handle file, int flags, Context context) {
   });
 }
 
-Call<Opened> Client::create(Handle directory, std::string name, int flags, uint32_t mode, Context context) {
+Call<Opened> Client::create(Handle directory, std::string name, int flags, uint32_t mode,
+                            Context context) {
   return implementation_->call<Opened>(std::move(context), [=](Engine& engine, Scope& scope) {
     return engine.create(scope, directory, name, flags, mode);
   });
@@ -321,7 +326,8 @@ Call<size_t> Client::read(File file, std::span<std::byte> into, uint64_t offset,
   });
 }
 
-Call<> Client::write(File file, std::span<const std::byte> data, uint64_t offset, Stability stability, Context context) {
+Call<> Client::write(File file, std::span<const std::byte> data, uint64_t offset,
+                     Stability stability, Context context) {
   return implementation_->call<void>(std::move(context), [=](Engine& engine, Scope& scope) {
     return engine.files->write(scope, file, data, offset, stability);
   });
@@ -334,9 +340,8 @@ Call<> Client::sync(File file, Context context) {
 }
 
 Call<> Client::close(File file, Context context) {
-  return implementation_->call<void>(std::move(context), [=](Engine& engine, Scope&) {
-    return engine.files->close(file);
-  });
+  return implementation_->call<void>(
+      std::move(context), [=](Engine& engine, Scope&) { return engine.files->close(file); });
 }
 
 Call<> Client::lock(File file, Lock lock, Context context) {
@@ -352,9 +357,9 @@ Call<> Client::wait_for_lock(File file, Lock lock, Context context) {
 }
 
 Call<std::optional<Lock>> Client::test_lock(File file, Lock lock, Context context) {
-  return implementation_->call<std::optional<Lock>>(std::move(context), [=](Engine& engine, Scope& scope) {
-    return engine.files->test_lock(scope, file, lock);
-  });
+  return implementation_->call<std::optional<Lock>>(
+      std::move(context),
+      [=](Engine& engine, Scope& scope) { return engine.files->test_lock(scope, file, lock); });
 }
 
 Call<> Client::register_memory(std::span<std::byte> memory) {

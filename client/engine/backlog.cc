@@ -50,7 +50,8 @@ bool Backlog::confirm(uint64_t serial, uint64_t verifier) {
 }
 
 bool Backlog::has_any_before(uint64_t serial) const {
-  return std::ranges::any_of(extents_, [&](const auto& entry) { return entry.second.serial < serial; });
+  return std::ranges::any_of(extents_,
+                             [&](const auto& entry) { return entry.second.serial < serial; });
 }
 
 }  // namespace casement::client::engine

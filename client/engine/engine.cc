@@ -93,7 +93,8 @@ Task<Result<>> Engine::connect_link(Scope& scope) {
 // The newest version wins. But a server may spell its paths differently for version 3, so that
 // gets a try when version 4 does not know the path's first name, or a directory on its way.
 Task<Result<Engine::Candidate>> Engine::negotiate(Scope& scope) {
-  const Reach needed = split_path(commons.url.path).size() > 1 ? Reach::kDirectory : Reach::kEverything;
+  const Reach needed =
+      split_path(commons.url.path).size() > 1 ? Reach::kDirectory : Reach::kEverything;
   Result<Candidate> best = fail(EPROTONOSUPPORT);
   for (const nfs::Version version : commons.url.versions) {
     if (best && version != nfs::Version::kV3) continue;
@@ -120,7 +121,8 @@ Task<Result<Engine::Candidate>> Engine::try_version(Scope& scope, nfs::Version v
   if (!exported) co_await tried.detach(scope);
   CO_TRY(exported);
   Candidate candidate{&tried, version, *exported, Reach::kNothing, exported->root};
-  const Result<nfs::Location> found = co_await walk(scope, tried, *exported, commons.url.path, true);
+  const Result<nfs::Location> found =
+      co_await walk(scope, tried, *exported, commons.url.path, true);
   if (found) {
     candidate.reach = found->node ? Reach::kEverything : Reach::kDirectory;
     const bool is_directory = found->node && found->node->attributes.type == FileType::kDirectory;

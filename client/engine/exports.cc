@@ -31,7 +31,8 @@ Task<Result<std::vector<std::string>>> list_exports(Scope& scope, Link& mount) {
     }
     return bad_reply("has a malformed list of exports");
   };
-  Request request{{MOUNT_PROGRAM, MOUNT_V3, MOUNTPROC3_EXPORT}, put, get, {.results = kExportListBytes}};
+  Request request{
+      {MOUNT_PROGRAM, MOUNT_V3, MOUNTPROC3_EXPORT}, put, get, {.results = kExportListBytes}};
   CO_TRY(co_await mount.call(scope, request));
   co_return paths;
 }
@@ -53,7 +54,9 @@ std::unexpected<Error> mount_refusal(uint32_t status, std::string_view path) {
 Task<Result<Export>> mount_export(Scope& scope, Link& mount, const std::string& path) {
   if (path.size() > MNTPATHLEN) co_return fail(ENAMETOOLONG);
   Export mounted{split_path(path)};
-  const auto put = [&](rpc::Encoder& call, ConstBytes) { call.put(xdr_dirpath, rpc::view_of(path)); };
+  const auto put = [&](rpc::Encoder& call, ConstBytes) {
+    call.put(xdr_dirpath, rpc::view_of(path));
+  };
   const auto get = [&](rpc::Decoder& results) -> Result<> {
     mountres3 reply{};
     if (!results.get(xdr_mountres3, reply)) return bad_reply("to MOUNT is malformed");

@@ -34,8 +34,9 @@ Result<Open*> Files::find(Scope& scope, nfs::File file, uint32_t access) {
 
 Result<> Files::check_locks_kept(const Open& open) {
   if (!open.lost_lock) return {};
-  return fail(EIO, "the server dropped this file's locks, so others may have changed it; open and "
-                   "lock it again");
+  return fail(EIO,
+              "the server dropped this file's locks, so others may have changed it; open and "
+              "lock it again");
 }
 
 nfs::Opened Files::admit(const Scope& scope, const Created& created, uint32_t access) {

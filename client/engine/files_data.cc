@@ -202,7 +202,8 @@ Task<Result<>> Files::rewrite(Inode& inode, uint64_t verifier, Stability stabili
   inode.rewriting = true;
   co_await inode.writes.gone();
   if (!inode.may_rewrite) {
-    co_return fail(EIO, "the server lost writes, and the locks that covered them; write them again");
+    co_return fail(EIO,
+                   "the server lost writes, and the locks that covered them; write them again");
   }
   std::vector<std::pair<uint64_t, Backlog::Extent>> lost;
   for (const auto& [offset, extent] : inode.backlog.extents()) {

@@ -7,7 +7,9 @@ namespace {
 
 constexpr uint64_t kEndless = UINT64_MAX;
 
-uint64_t end_of(const Lock& lock) { return lock.length == 0 ? kEndless : lock.offset + lock.length; }
+uint64_t end_of(const Lock& lock) {
+  return lock.length == 0 ? kEndless : lock.offset + lock.length;
+}
 
 Lock part_of(Lock lock, uint64_t start, uint64_t end) {
   lock.offset = start;

@@ -16,7 +16,9 @@ struct StateId {
   uint64_t high = 0;
   uint32_t low = 0;
 
-  bool names_same_state(const StateId& other) const { return high == other.high && low == other.low; }
+  bool names_same_state(const StateId& other) const {
+    return high == other.high && low == other.low;
+  }
 };
 
 bool overlap(const Lock& one, const Lock& other);

@@ -66,12 +66,14 @@ class Nfs3 final : public Dialect {
       into.file_bytes = info.maxfilesize;
       return Result<>();
     };
-    CO_TRY(co_await call(scope, NFSPROC3_FSINFO, xdr_FSINFO3args, {on_wire(file)}, xdr_FSINFO3res, use));
+    CO_TRY(co_await call(scope, NFSPROC3_FSINFO, xdr_FSINFO3args, {on_wire(file)}, xdr_FSINFO3res,
+                         use));
     const auto use_names = [&](const PATHCONF3resok& info, rpc::Decoder&) {
       into.name_bytes = info.name_max;
       return Result<>();
     };
-    co_return co_await call(scope, NFSPROC3_PATHCONF, xdr_PATHCONF3args, {on_wire(file)}, xdr_PATHCONF3res, use_names);
+    co_return co_await call(scope, NFSPROC3_PATHCONF, xdr_PATHCONF3args, {on_wire(file)},
+                            xdr_PATHCONF3res, use_names);
   }
 
   Task<> maintain(Scope& scope) override { return locks_->maintain(scope); }
@@ -79,7 +81,8 @@ class Nfs3 final : public Dialect {
 
   Task<Result<Node>> lookup(Scope& scope, const Handle& directory, std::string_view name) override {
     Partial found;
-    CO_TRY(co_await call(scope, NFSPROC3_LOOKUP, xdr_LOOKUP3args, {on_wire(directory, name)}, xdr_LOOKUP3res, found));
+    CO_TRY(co_await call(scope, NFSPROC3_LOOKUP, xdr_LOOKUP3args, {on_wire(directory, name)},
+                         xdr_LOOKUP3res, found));
     co_return co_await complete(scope, directory, name, found);
   }
 
@@ -89,15 +92,20 @@ class Nfs3 final : public Dialect {
       result = from_wire(reply.obj_attributes);
       return Result<>();
     };
-    CO_TRY(co_await call(scope, NFSPROC3_GETATTR, xdr_GETATTR3args, {on_wire(file)}, xdr_GETATTR3res, use));
+    CO_TRY(co_await call(scope, NFSPROC3_GETATTR, xdr_GETATTR3args, {on_wire(file)},
+                         xdr_GETATTR3res, use));
     co_return result;
   }
 
-  Task<Result<Attributes>> change(Scope& scope, const Handle& file, Inode* /*open*/, const Changes& changes) override {
+  Task<Result<Attributes>> change(Scope& scope, const Handle& file, Inode* /*open*/,
+                                  const Changes& changes) override {
     std::optional<Attributes> after;
-    const auto use = [&](const SETATTR3resok& reply, rpc::Decoder&) { return take(reply.obj_wcc.after, after); };
+    const auto use = [&](const SETATTR3resok& reply, rpc::Decoder&) {
+      return take(reply.obj_wcc.after, after);
+    };
     const SETATTR3args arguments{on_wire(file), on_wire(changes)};
-    CO_TRY(co_await call(scope, NFSPROC3_SETATTR, xdr_SETATTR3args, arguments, xdr_SETATTR3res, use));
+    CO_TRY(
+        co_await call(scope, NFSPROC3_SETATTR, xdr_SETATTR3args, arguments, xdr_SETATTR3res, use));
     if (after) co_return *after;
     co_return co_await attributes(scope, file);
   }
@@ -113,7 +121,8 @@ class Nfs3 final : public Dialect {
       result = {reply.tbytes, reply.fbytes, reply.abytes, reply.tfiles, reply.ffiles, reply.afiles};
       return Result<>();
     };
-    CO_TRY(co_await call(scope, NFSPROC3_FSSTAT, xdr_FSSTAT3args, {on_wire(file)}, xdr_FSSTAT3res, use));
+    CO_TRY(co_await call(scope, NFSPROC3_FSSTAT, xdr_FSSTAT3args, {on_wire(file)}, xdr_FSSTAT3res,
+                         use));
     co_return result;
   }
 
@@ -125,27 +134,33 @@ class Nfs3 final : public Dialect {
       return get_page(entries, plus, page);
     };
     const Sizes sizes{.results = kSmallCall.results + kPageOfListingBytes};
-    const READDIRPLUS3args full{on_wire(directory), cursor.cookie, cursor.verifier, kPageOfListingBytes, kPageOfListingBytes};
-    Result<> listed = co_await call(scope, NFSPROC3_READDIRPLUS, xdr_READDIRPLUS3args, full, xdr_READDIR3res, use, sizes);
+    const READDIRPLUS3args full{on_wire(directory), cursor.cookie, cursor.verifier,
+                                kPageOfListingBytes, kPageOfListingBytes};
+    Result<> listed = co_await call(scope, NFSPROC3_READDIRPLUS, xdr_READDIRPLUS3args, full,
+                                    xdr_READDIR3res, use, sizes);
     if (!listed && listed.error().code == EOPNOTSUPP) {
       plus = false;
       const READDIR3args plain{full.dir, cursor.cookie, cursor.verifier, kPageOfListingBytes};
-      listed = co_await call(scope, NFSPROC3_READDIR, xdr_READDIR3args, plain, xdr_READDIR3res, use, sizes);
+      listed = co_await call(scope, NFSPROC3_READDIR, xdr_READDIR3args, plain, xdr_READDIR3res, use,
+                             sizes);
     }
     CO_TRY(listed);
     co_return page;
   }
 
-  Task<Result<Node>> make(Scope& scope, const Handle& directory, std::string_view name, const NewObject& object) override {
+  Task<Result<Node>> make(Scope& scope, const Handle& directory, std::string_view name,
+                          const NewObject& object) override {
     const diropargs3 where = on_wire(directory, name);
     const sattr3 initial = on_wire(Changes{.mode = object.mode});
     Partial made;
     if (object.type == FileType::kDirectory) {
-      CO_TRY(co_await call(scope, NFSPROC3_MKDIR, xdr_MKDIR3args, {where, initial}, xdr_CREATE3res, made));
+      CO_TRY(co_await call(scope, NFSPROC3_MKDIR, xdr_MKDIR3args, {where, initial}, xdr_CREATE3res,
+                           made));
     } else if (object.type == FileType::kSymlink) {
       const Sizes sizes{.arguments = kSmallCall.arguments + object.target.size()};
       const SYMLINK3args arguments{where, {initial, rpc::view_of(object.target)}};
-      CO_TRY(co_await call(scope, NFSPROC3_SYMLINK, xdr_SYMLINK3args, arguments, xdr_CREATE3res, made, sizes));
+      CO_TRY(co_await call(scope, NFSPROC3_SYMLINK, xdr_SYMLINK3args, arguments, xdr_CREATE3res,
+                           made, sizes));
     } else {
       // A pipe's attributes lie where a device's do.
       const devicedata3 device{initial, {object.device.major_number, object.device.minor_number}};
@@ -163,20 +178,28 @@ class Nfs3 final : public Dialect {
       return {};
     };
     const Sizes sizes{.results = kSmallCall.results + PATH_MAX};
-    CO_TRY(co_await call(scope, NFSPROC3_READLINK, xdr_READLINK3args, {on_wire(link)}, xdr_READLINK3res, use, sizes));
+    CO_TRY(co_await call(scope, NFSPROC3_READLINK, xdr_READLINK3args, {on_wire(link)},
+                         xdr_READLINK3res, use, sizes));
     co_return target;
   }
 
-  Task<Result<>> link(Scope& scope, const Handle& file, const Handle& directory, std::string_view name) override {
-    return call(scope, NFSPROC3_LINK, xdr_LINK3args, {on_wire(file), on_wire(directory, name)}, xdr_LINK3res, kIgnore);
+  Task<Result<>> link(Scope& scope, const Handle& file, const Handle& directory,
+                      std::string_view name) override {
+    return call(scope, NFSPROC3_LINK, xdr_LINK3args, {on_wire(file), on_wire(directory, name)},
+                xdr_LINK3res, kIgnore);
   }
 
-  Task<Result<>> rename(Scope& scope, const Handle& from_directory, std::string_view from, const Handle& to_directory, std::string_view to) override {
-    return call(scope, NFSPROC3_RENAME, xdr_RENAME3args, {on_wire(from_directory, from), on_wire(to_directory, to)}, xdr_RENAME3res, kIgnore);
+  Task<Result<>> rename(Scope& scope, const Handle& from_directory, std::string_view from,
+                        const Handle& to_directory, std::string_view to) override {
+    return call(scope, NFSPROC3_RENAME, xdr_RENAME3args,
+                {on_wire(from_directory, from), on_wire(to_directory, to)}, xdr_RENAME3res,
+                kIgnore);
   }
 
-  Task<Result<>> remove(Scope& scope, const Handle& directory, std::string_view name, bool is_directory) override {
-    return call(scope, is_directory ? NFSPROC3_RMDIR : NFSPROC3_REMOVE, xdr_REMOVE3args, {on_wire(directory, name)}, xdr_REMOVE3res, kIgnore);
+  Task<Result<>> remove(Scope& scope, const Handle& directory, std::string_view name,
+                        bool is_directory) override {
+    return call(scope, is_directory ? NFSPROC3_RMDIR : NFSPROC3_REMOVE, xdr_REMOVE3args,
+                {on_wire(directory, name)}, xdr_REMOVE3res, kIgnore);
   }
 
   Task<Result<Created>> open(Scope& scope, const Handle& file, uint32_t access) override {
@@ -194,7 +217,8 @@ class Nfs3 final : public Dialect {
     co_return Created{*node};
   }
 
-  Task<Result<Created>> create(Scope& scope, const Handle& directory, std::string_view name, const NewFile& file) override {
+  Task<Result<Created>> create(Scope& scope, const Handle& directory, std::string_view name,
+                               const NewFile& file) override {
     for (int attempt = 1;; ++attempt) {
       Result<Node> node = co_await create_new(scope, directory, name, file);
       if (node) co_return Created{*node};
@@ -225,10 +249,12 @@ class Nfs3 final : public Dialect {
     co_return received;
   }
 
-  Task<Result<Written>> write(Scope& scope, Inode& inode, ConstBytes data, uint64_t offset, Stability stability) override {
+  Task<Result<Written>> write(Scope& scope, Inode& inode, ConstBytes data, uint64_t offset,
+                              Stability stability) override {
     Written written;
     const auto use = [&](const WRITE3resok& reply, rpc::Decoder&) -> Result<> {
-      if (reply.count == 0 || reply.count > data.size()) return bad_reply("miscounts the bytes written");
+      if (reply.count == 0 || reply.count > data.size())
+        return bad_reply("miscounts the bytes written");
       written = {reply.count, reply.committed == FILE_SYNC, reply.verf};
       return {};
     };
@@ -245,13 +271,17 @@ class Nfs3 final : public Dialect {
       verifier = reply.verf;
       return Result<>();
     };
-    CO_TRY(co_await call(scope, NFSPROC3_COMMIT, xdr_COMMIT3args, {on_wire(file)}, xdr_COMMIT3res, use));
+    CO_TRY(co_await call(scope, NFSPROC3_COMMIT, xdr_COMMIT3args, {on_wire(file)}, xdr_COMMIT3res,
+                         use));
     co_return verifier;
   }
 
-  Task<Result<>> lock(Scope& scope, Inode& inode, const Lock& lock) override { return locks_->set(scope, inode, lock); }
+  Task<Result<>> lock(Scope& scope, Inode& inode, const Lock& lock) override {
+    return locks_->set(scope, inode, lock);
+  }
   Task<> dismiss(Scope& /*scope*/, Holder& /*holder*/) override { co_return; }
-  Task<Result<std::optional<Lock>>> test_lock(Scope& scope, const Handle& file, const Lock& lock) override {
+  Task<Result<std::optional<Lock>>> test_lock(Scope& scope, const Handle& file,
+                                              const Lock& lock) override {
     return locks_->test(scope, file, lock);
   }
 
@@ -290,7 +320,8 @@ class Nfs3 final : public Dialect {
     co_return co_await send(scope, link_, request, status);
   }
 
-  Task<Result<Node>> complete(Scope& scope, const Handle& directory, std::string_view name, const Partial& partial) {
+  Task<Result<Node>> complete(Scope& scope, const Handle& directory, std::string_view name,
+                              const Partial& partial) {
     if (!partial.handle) co_return co_await lookup(scope, directory, name);
     if (partial.attributes) co_return Node{*partial.handle, *partial.attributes};
     const Result<Attributes> asked = co_await attributes(scope, *partial.handle);
@@ -298,18 +329,22 @@ class Nfs3 final : public Dialect {
     co_return Node{*partial.handle, *asked};
   }
 
-  Task<Result<uint32_t>> ask_access(Scope& scope, const Handle& file, uint32_t rights, std::optional<Attributes>& found) {
+  Task<Result<uint32_t>> ask_access(Scope& scope, const Handle& file, uint32_t rights,
+                                    std::optional<Attributes>& found) {
     const auto use = [&](const ACCESS3resok& reply, rpc::Decoder&) {
       rights &= reply.access;
       return take(reply.obj_attributes, found);
     };
-    CO_TRY(co_await call(scope, NFSPROC3_ACCESS, xdr_ACCESS3args, {on_wire(file), rights}, xdr_ACCESS3res, use));
+    CO_TRY(co_await call(scope, NFSPROC3_ACCESS, xdr_ACCESS3args, {on_wire(file), rights},
+                         xdr_ACCESS3res, use));
     co_return rights;
   }
 
   // Only an exclusive create knows its own file when it is sent again to a restarted server.
-  Task<Result<Node>> create_new(Scope& scope, const Handle& directory, std::string_view name, const NewFile& file) {
-    CREATE3args arguments{on_wire(directory, name), {GUARDED, {on_wire(Changes{.mode = file.mode})}}};
+  Task<Result<Node>> create_new(Scope& scope, const Handle& directory, std::string_view name,
+                                const NewFile& file) {
+    CREATE3args arguments{on_wire(directory, name),
+                          {GUARDED, {on_wire(Changes{.mode = file.mode})}}};
     if (file.exclusive) arguments.how = {EXCLUSIVE, {.verf = random_number()}};
     Partial made;
     CO_TRY(co_await call(scope, NFSPROC3_CREATE, xdr_CREATE3args, arguments, xdr_CREATE3res, made));

@@ -17,7 +17,8 @@ uint64_t room_for_data(uint32_t message_bytes) {
 
 class Nfs4 final : public Dialect {
  public:
-  Nfs4(Commons& commons, Link& link, uint32_t minor_version) : state_(commons, link, minor_version) {}
+  Nfs4(Commons& commons, Link& link, uint32_t minor_version)
+      : state_(commons, link, minor_version) {}
 
   Task<Result<Export>> attach(Scope& scope) override {
     CO_TRY(co_await session_.establish(scope));
@@ -34,8 +35,10 @@ class Nfs4 final : public Dialect {
   Task<Result<>> describe(Scope& scope, const Handle& file, nfs::Connection& into) override {
     const Result<Facts> facts = co_await ask(scope, file, Wanted::kLimits);
     CO_TRY(facts);
-    into.read_bytes = std::min(facts->read_bytes, room_for_data(session_.limits().ca_maxresponsesize));
-    into.write_bytes = std::min(facts->write_bytes, room_for_data(session_.limits().ca_maxrequestsize));
+    into.read_bytes =
+        std::min(facts->read_bytes, room_for_data(session_.limits().ca_maxresponsesize));
+    into.write_bytes =
+        std::min(facts->write_bytes, room_for_data(session_.limits().ca_maxrequestsize));
     into.file_bytes = facts->file_bytes;
     into.name_bytes = facts->name_bytes;
     if (facts->lease_seconds > 0) lease_ = std::chrono::seconds(facts->lease_seconds);
@@ -59,7 +62,8 @@ class Nfs4 final : public Dialect {
     const Result<Node> node = co_await run_for_node(scope, compound);
     if (compound.results.status == NFS4ERR_SYMLINK) co_return fail(ENOTDIR);
     // As in version 3, the root is its own parent.
-    if (compound.results.status == NFS4ERR_NOENT && name == "..") co_return co_await lookup(scope, directory, ".");
+    if (compound.results.status == NFS4ERR_NOENT && name == "..")
+      co_return co_await lookup(scope, directory, ".");
     co_return node;
   }
 
@@ -69,7 +73,8 @@ class Nfs4 final : public Dialect {
     co_return facts->attributes;
   }
 
-  Task<Result<Attributes>> change(Scope& scope, const Handle& file, Inode* open, const Changes& changes) override {
+  Task<Result<Attributes>> change(Scope& scope, const Handle& file, Inode* open,
+                                  const Changes& changes) override {
     const Settings settings(changes);
     const auto build = [&](Operations& operations, ConstBytes) {
       operations.put_file(file);
@@ -103,10 +108,12 @@ class Nfs4 final : public Dialect {
   }
 
   Task<Result<Page>> list(Scope& scope, const Handle& directory, nfs::Cursor cursor) override {
-    const auto bytes = static_cast<uint32_t>(std::min<uint64_t>(kPageOfListingBytes, room_for_data(session_.limits().ca_maxresponsesize)));
+    const auto bytes = static_cast<uint32_t>(std::min<uint64_t>(
+        kPageOfListingBytes, room_for_data(session_.limits().ca_maxresponsesize)));
     const auto build = [&](Operations& operations, ConstBytes) {
       operations.put_file(directory);
-      const READDIR4args arguments{cursor.cookie, cursor.verifier, bytes, bytes, bitmap_of(Wanted::kEntry)};
+      const READDIR4args arguments{cursor.cookie, cursor.verifier, bytes, bytes,
+                                   bitmap_of(Wanted::kEntry)};
       operations.add({OP_READDIR, {.opreaddir = arguments}});
     };
     Compound compound{build};
@@ -117,11 +124,13 @@ class Nfs4 final : public Dialect {
     co_return std::move(page);
   }
 
-  Task<Result<Node>> make(Scope& scope, const Handle& directory, std::string_view name, const NewObject& object) override {
+  Task<Result<Node>> make(Scope& scope, const Handle& directory, std::string_view name,
+                          const NewObject& object) override {
     const bool symlink = object.type == FileType::kSymlink;
     const Settings initial(symlink ? Changes() : Changes{.mode = object.mode});
     const auto build = [&](Operations& operations, ConstBytes target) {
-      createtype4 type{static_cast<nfs_ftype4>(number_of(object.type)), {.devdata = {object.device.major_number, object.device.minor_number}}};
+      createtype4 type{static_cast<nfs_ftype4>(number_of(object.type)),
+                       {.devdata = {object.device.major_number, object.device.minor_number}}};
       if (symlink) type = {NF4LNK, {rpc::view_of(target)}};
       operations.put_file(directory);
       operations.add({OP_CREATE, {.opcreate = {type, rpc::view_of(name), initial.wire()}}});
@@ -145,19 +154,24 @@ class Nfs4 final : public Dialect {
     co_return target;
   }
 
-  Task<Result<>> link(Scope& scope, const Handle& file, const Handle& directory, std::string_view name) override {
+  Task<Result<>> link(Scope& scope, const Handle& file, const Handle& directory,
+                      std::string_view name) override {
     return run_on_two(scope, file, directory, {OP_LINK, {.oplink = {rpc::view_of(name)}}});
   }
 
-  Task<Result<>> rename(Scope& scope, const Handle& from_directory, std::string_view from, const Handle& to_directory, std::string_view to) override {
-    return run_on_two(scope, from_directory, to_directory, {OP_RENAME, {.oprename = {rpc::view_of(from), rpc::view_of(to)}}});
+  Task<Result<>> rename(Scope& scope, const Handle& from_directory, std::string_view from,
+                        const Handle& to_directory, std::string_view to) override {
+    return run_on_two(scope, from_directory, to_directory,
+                      {OP_RENAME, {.oprename = {rpc::view_of(from), rpc::view_of(to)}}});
   }
 
   // REMOVE takes either type, so the client has to look first.
-  Task<Result<>> remove(Scope& scope, const Handle& directory, std::string_view name, bool is_directory) override {
+  Task<Result<>> remove(Scope& scope, const Handle& directory, std::string_view name,
+                        bool is_directory) override {
     const Result<Node> node = co_await lookup(scope, directory, name);
     CO_TRY(node);
-    if ((node->attributes.type == FileType::kDirectory) != is_directory) co_return fail(is_directory ? ENOTDIR : EISDIR);
+    if ((node->attributes.type == FileType::kDirectory) != is_directory)
+      co_return fail(is_directory ? ENOTDIR : EISDIR);
     const auto build = [&](Operations& operations, ConstBytes) {
       operations.put_file(directory);
       operations.add({OP_REMOVE, {.opremove = {rpc::view_of(name)}}});
@@ -166,8 +180,11 @@ class Nfs4 final : public Dialect {
     co_return co_await session_.run(scope, compound);
   }
 
-  Task<Result<Created>> open(Scope& scope, const Handle& file, uint32_t access) override { return state_.open(scope, file, access); }
-  Task<Result<Created>> create(Scope& scope, const Handle& directory, std::string_view name, const NewFile& file) override {
+  Task<Result<Created>> open(Scope& scope, const Handle& file, uint32_t access) override {
+    return state_.open(scope, file, access);
+  }
+  Task<Result<Created>> create(Scope& scope, const Handle& directory, std::string_view name,
+                               const NewFile& file) override {
     return state_.create(scope, directory, name, file);
   }
   Task<> close(Scope& scope, Inode& inode) override { return state_.close(scope, inode); }
@@ -175,7 +192,8 @@ class Nfs4 final : public Dialect {
   Task<Result<Received>> read(Scope& scope, Inode& inode, Bytes into, uint64_t offset) override {
     const auto build = [&](Operations& operations, ConstBytes) {
       operations.put_file(inode.handle);
-      operations.add({OP_READ, {.opread = {newest(inode.state), offset, static_cast<count4>(into.size())}}});
+      operations.add(
+          {OP_READ, {.opread = {newest(inode.state), offset, static_cast<count4>(into.size())}}});
     };
     Compound compound{build};
     compound.sizes = {.sink = into};
@@ -183,17 +201,20 @@ class Nfs4 final : public Dialect {
     co_return compound.results.received.value_or(Received());
   }
 
-  Task<Result<Written>> write(Scope& scope, Inode& inode, ConstBytes data, uint64_t offset, Stability stability) override {
+  Task<Result<Written>> write(Scope& scope, Inode& inode, ConstBytes data, uint64_t offset,
+                              Stability stability) override {
     const stable_how4 stable = stability == Stability::kStable ? FILE_SYNC4 : UNSTABLE4;
     const auto build = [&](Operations& operations, ConstBytes reachable) {
       operations.put_file(inode.handle);
-      operations.add({OP_WRITE, {.opwrite = {newest(inode.state), offset, stable, rpc::view_of(reachable)}}});
+      operations.add(
+          {OP_WRITE, {.opwrite = {newest(inode.state), offset, stable, rpc::view_of(reachable)}}});
     };
     Compound compound{build};
     compound.data = data;
     CO_TRY(co_await state_.run(scope, inode, compound));
     const Written written = compound.results.written.value_or(Written());
-    if (written.count == 0 || written.count > data.size()) co_return bad_reply("miscounts the bytes written");
+    if (written.count == 0 || written.count > data.size())
+      co_return bad_reply("miscounts the bytes written");
     co_return written;
   }
 
@@ -208,9 +229,12 @@ class Nfs4 final : public Dialect {
     co_return compound.results.written->verifier;
   }
 
-  Task<Result<>> lock(Scope& scope, Inode& inode, const Lock& lock) override { return state_.lock(scope, inode, lock); }
+  Task<Result<>> lock(Scope& scope, Inode& inode, const Lock& lock) override {
+    return state_.lock(scope, inode, lock);
+  }
   Task<> dismiss(Scope& scope, Holder& holder) override { return state_.dismiss(scope, holder); }
-  Task<Result<std::optional<Lock>>> test_lock(Scope& scope, const Handle& file, const Lock& lock) override {
+  Task<Result<std::optional<Lock>>> test_lock(Scope& scope, const Handle& file,
+                                              const Lock& lock) override {
     return state_.test_lock(scope, file, lock);
   }
 
@@ -230,7 +254,8 @@ class Nfs4 final : public Dialect {
     co_return compound.results.node();
   }
 
-  Task<Result<>> run_on_two(Scope& scope, const Handle& saved, const Handle& current, nfs_argop4 operation) {
+  Task<Result<>> run_on_two(Scope& scope, const Handle& saved, const Handle& current,
+                            nfs_argop4 operation) {
     const auto build = [&](Operations& operations, ConstBytes) {
       operations.put_file(saved);
       operations.add({OP_SAVEFH});

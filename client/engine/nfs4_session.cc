@@ -43,7 +43,9 @@ Task<Result<>> wait_as_told(Scope& scope, uint32_t status, unsigned attempt) {
 }  // namespace
 
 Task<Result<>> Session::run_alone(Scope& scope, const nfs_argop4& operation, Results& results) {
-  const auto put = [&](rpc::Encoder& encoder, ConstBytes) { Operations(encoder, minor_version_).add(operation); };
+  const auto put = [&](rpc::Encoder& encoder, ConstBytes) {
+    Operations(encoder, minor_version_).add(operation);
+  };
   const auto get = [&](rpc::Decoder& reply) { return results.decode(reply); };
   Request request{kCompound, put, get, {.results = 3 * NFS4_OPAQUE_LIMIT}};
   for (unsigned attempt = 0;; ++attempt) {
@@ -80,7 +82,8 @@ Task<Result<>> Session::create_table(Scope& scope) {
   const CREATE_SESSION4args arguments{
       .csa_clientid = client_id(),
       .csa_sequence = create_sequence_,
-      .csa_fore_chan_attrs = {0, rpc::kMaxMessageBytes, rpc::kMaxMessageBytes, kCachedReplyBytes, kOperationsNeeded, slots},
+      .csa_fore_chan_attrs = {0, rpc::kMaxMessageBytes, rpc::kMaxMessageBytes, kCachedReplyBytes,
+                              kOperationsNeeded, slots},
       .csa_back_chan_attrs = {0, kPageBytes, kPageBytes, 0, 2, 1},
       .csa_cb_program = NFS4_CALLBACK,
       .csa_sec_parms = {1, rpc::view_of(std::as_bytes(std::span(&kAuthNone, 1)))}};
@@ -93,7 +96,8 @@ Task<Result<>> Session::create_table(Scope& scope) {
   ++create_sequence_;
   limits_ = results.session.csr_fore_chan_attrs;
   if (limits_.ca_maxrequests == 0) co_return bad_reply("grants a session without slots");
-  table_ = std::make_shared<Table>(results.session.csr_sessionid, std::min(limits_.ca_maxrequests, slots));
+  table_ = std::make_shared<Table>(results.session.csr_sessionid,
+                                   std::min(limits_.ca_maxrequests, slots));
   co_return Result<>();
 }
 
@@ -102,7 +106,9 @@ Task<Result<>> Session::establish(Scope& scope) {
   CO_TRY(co_await create_table(scope));
   if (!must_reclaim_) co_return Result<>();
   CO_TRY(co_await owner_.reclaim());
-  const auto build = [](Operations& operations, ConstBytes) { operations.add({OP_RECLAIM_COMPLETE}); };
+  const auto build = [](Operations& operations, ConstBytes) {
+    operations.add({OP_RECLAIM_COMPLETE});
+  };
   Compound complete{build, Kind::kRecovery};
   const Result<> completed = co_await run(scope, complete);
   if (complete.results.status != NFS4ERR_COMPLETE_ALREADY) CO_TRY(completed);
@@ -151,7 +157,8 @@ Task<Result<>> Session::run(Scope& scope, Compound& compound) {
       if (compound.kind == Kind::kRecovery || ++new_sessions > kMaxNewSessions) {
         co_return fail(EIO, "the server keeps dropping the session; see its log");
       }
-    } else if (says_wait(status) && !(compound.kind == Kind::kRecovery && status == NFS4ERR_GRACE)) {
+    } else if (says_wait(status) &&
+               !(compound.kind == Kind::kRecovery && status == NFS4ERR_GRACE)) {
       CO_TRY(co_await wait_as_told(scope, status, attempt));
     } else if (says_used(status) && compound.kind == Kind::kRepeatable) {
       CO_TRY(co_await scope.back_off(attempt));
@@ -180,8 +187,9 @@ Task<Result<>> Session::run_in_table(Scope& scope, Table& table, Compound& compo
 
 Task<Result<>> Session::run_in_slot(Scope& scope, Table& table, Slot& slot, Compound& compound,
                                     bool sequence_only) {
-  const SEQUENCE4args sequence{table.id, slot.sequence, static_cast<slotid4>(&slot - table.slots.data()),
-                               static_cast<slotid4>(table.slots.size() - 1), compound.kind != Kind::kRepeatable};
+  const SEQUENCE4args sequence{
+      table.id, slot.sequence, static_cast<slotid4>(&slot - table.slots.data()),
+      static_cast<slotid4>(table.slots.size() - 1), compound.kind != Kind::kRepeatable};
   Results& results = compound.results;
   size_t* filled = nullptr;
   const auto put = [&](rpc::Encoder& encoder, ConstBytes data) {
@@ -196,7 +204,8 @@ Task<Result<>> Session::run_in_slot(Scope& scope, Table& table, Slot& slot, Comp
     if (*filled > compound.sizes.sink.size()) return bad_reply("miscounts the bytes read");
     return {};
   };
-  Request request{kCompound, put, get, compound.sizes, compound.data, compound.kind >= Kind::kState};
+  Request request{kCompound,      put,           get,
+                  compound.sizes, compound.data, compound.kind >= Kind::kState};
   filled = &request.filled;
   const Clock::time_point began = Clock::now();
   for (unsigned attempt = 0;; ++attempt) {

@@ -11,8 +11,12 @@ bool says_state_is_gone(uint32_t status) {
          status == NFS4ERR_EXPIRED || status == NFS4ERR_ADMIN_REVOKED;
 }
 
-bytes_view owner_of(const Lock& lock) { return rpc::view_of(std::as_bytes(std::span(&lock.owner, 1))); }
-nfs_lock_type4 type_of(const Lock& lock) { return lock.type == LockType::kRead ? READ_LT : WRITE_LT; }
+bytes_view owner_of(const Lock& lock) {
+  return rpc::view_of(std::as_bytes(std::span(&lock.owner, 1)));
+}
+nfs_lock_type4 type_of(const Lock& lock) {
+  return lock.type == LockType::kRead ? READ_LT : WRITE_LT;
+}
 length4 length_of(const Lock& lock) { return lock.length == 0 ? UINT64_MAX : lock.length; }
 
 Result<Created> created_by(const Results& results) {
@@ -95,7 +99,8 @@ Task<Result<>> State::reopen(Inode& inode, bool reclaiming) {
   for (const auto& opener : openers) {
     const auto build = [&](Operations& operations, ConstBytes) {
       operations.put_file(inode.handle);
-      add_open(operations, opener.first, {reclaiming ? CLAIM_PREVIOUS : CLAIM_FH, {.delegate_type = OPEN_DELEGATE_NONE}});
+      add_open(operations, opener.first,
+               {reclaiming ? CLAIM_PREVIOUS : CLAIM_FH, {.delegate_type = OPEN_DELEGATE_NONE}});
     };
     Compound compound{build, reclaiming ? Compound::Kind::kRecovery : Compound::Kind::kState};
     Scope scope(commons_.scopes, opener.second);
@@ -128,7 +133,9 @@ Task<Result<>> State::reclaim_locks(Inode& inode) {
     Scope scope(commons_.scopes, holder.credentials);
     for (const Lock& lock : holder.locks) {
       if (!outcome) break;
-      const auto build = [&](Operations& operations, ConstBytes) { add_lock(operations, inode, lock, holder.state, true); };
+      const auto build = [&](Operations& operations, ConstBytes) {
+        add_lock(operations, inode, lock, holder.state, true);
+      };
       Compound compound{build, Compound::Kind::kRecovery};
       outcome = co_await session.run(scope, compound);
       if (outcome) holder.state = compound.results.state;
@@ -140,7 +147,9 @@ Task<Result<>> State::reclaim_locks(Inode& inode) {
   for (auto& entry : holders) {
     if (outcome || !entry.second.state || !session.stands()) continue;
     const Lock everything{.type = LockType::kUnlock};
-    const auto build = [&](Operations& operations, ConstBytes) { add_lock(operations, inode, everything, entry.second.state, false); };
+    const auto build = [&](Operations& operations, ConstBytes) {
+      add_lock(operations, inode, everything, entry.second.state, false);
+    };
     Compound compound{build, Compound::Kind::kRecovery};
     Scope scope(commons_.scopes, entry.second.credentials);
     (void)co_await session.run(scope, compound);
@@ -152,17 +161,22 @@ void State::add_lock(Operations& operations, const Inode& inode, const Lock& loc
                      const std::optional<StateId>& held, bool reclaiming) const {
   operations.put_file(inode.handle);
   if (lock.type == LockType::kUnlock) {
-    if (held) operations.add({OP_LOCKU, {.oplocku = {WRITE_LT, 0, newest(held), lock.offset, length_of(lock)}}});
+    if (held)
+      operations.add(
+          {OP_LOCKU, {.oplocku = {WRITE_LT, 0, newest(held), lock.offset, length_of(lock)}}});
     return;
   }
   locker4 locker{FALSE, {.lock_owner = {newest(held)}}};
   if (!held) locker = {TRUE, {{0, newest(inode.state), 0, {session.client_id(), owner_of(lock)}}}};
-  operations.add({OP_LOCK, {.oplock = {type_of(lock), reclaiming, lock.offset, length_of(lock), locker}}});
+  operations.add(
+      {OP_LOCK, {.oplock = {type_of(lock), reclaiming, lock.offset, length_of(lock), locker}}});
 }
 
 Task<Result<>> State::lock(Scope& scope, Inode& inode, const Lock& lock) {
   Holder& holder = inode.holders.at(lock.owner);
-  const auto build = [&](Operations& operations, ConstBytes) { add_lock(operations, inode, lock, holder.state, false); };
+  const auto build = [&](Operations& operations, ConstBytes) {
+    add_lock(operations, inode, lock, holder.state, false);
+  };
   Compound compound{build, Compound::Kind::kState};
   CO_TRY(co_await run(scope, inode, compound));
   if (compound.results.state) holder.state = compound.results.state;
@@ -172,15 +186,19 @@ Task<Result<>> State::lock(Scope& scope, Inode& inode, const Lock& lock) {
 Task<> State::dismiss(Scope& scope, Holder& holder) {
   const std::optional<StateId> state = std::exchange(holder.state, std::nullopt);
   if (!state) co_return;
-  const auto build = [&](Operations& operations, ConstBytes) { operations.add({OP_FREE_STATEID, {.opfree_stateid = {on_wire(state)}}}); };
+  const auto build = [&](Operations& operations, ConstBytes) {
+    operations.add({OP_FREE_STATEID, {.opfree_stateid = {on_wire(state)}}});
+  };
   Compound compound{build, Compound::Kind::kState};
   (void)co_await session.run(scope, compound);
 }
 
-Task<Result<std::optional<Lock>>> State::test_lock(Scope& scope, const Handle& file, const Lock& lock) {
+Task<Result<std::optional<Lock>>> State::test_lock(Scope& scope, const Handle& file,
+                                                   const Lock& lock) {
   const auto build = [&](Operations& operations, ConstBytes) {
     operations.put_file(file);
-    const LOCKT4args arguments{type_of(lock), lock.offset, length_of(lock), {session.client_id(), owner_of(lock)}};
+    const LOCKT4args arguments{
+        type_of(lock), lock.offset, length_of(lock), {session.client_id(), owner_of(lock)}};
     operations.add({OP_LOCKT, {.oplockt = arguments}});
   };
   Compound compound{build};

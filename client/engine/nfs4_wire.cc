@@ -65,18 +65,30 @@ bool get_handle(rpc::Decoder& values, std::optional<Handle>& handle) {
 
 bool get_file_system_fact(rpc::Decoder& values, uint32_t attribute, Facts& facts) {
   switch (attribute) {
-    case FATTR4_LEASE_TIME: return values.get(facts.lease_seconds);
-    case FATTR4_FILES_AVAIL: return get_wide(values, facts.space.available_files);
-    case FATTR4_FILES_FREE: return get_wide(values, facts.space.free_files);
-    case FATTR4_FILES_TOTAL: return get_wide(values, facts.space.total_files);
-    case FATTR4_MAXFILESIZE: return get_wide(values, facts.file_bytes);
-    case FATTR4_MAXNAME: return values.get(facts.name_bytes);
-    case FATTR4_MAXREAD: return get_wide(values, facts.read_bytes);
-    case FATTR4_MAXWRITE: return get_wide(values, facts.write_bytes);
-    case FATTR4_SPACE_AVAIL: return get_wide(values, facts.space.available_bytes);
-    case FATTR4_SPACE_FREE: return get_wide(values, facts.space.free_bytes);
-    case FATTR4_SPACE_TOTAL: return get_wide(values, facts.space.total_bytes);
-    default: return false;
+    case FATTR4_LEASE_TIME:
+      return values.get(facts.lease_seconds);
+    case FATTR4_FILES_AVAIL:
+      return get_wide(values, facts.space.available_files);
+    case FATTR4_FILES_FREE:
+      return get_wide(values, facts.space.free_files);
+    case FATTR4_FILES_TOTAL:
+      return get_wide(values, facts.space.total_files);
+    case FATTR4_MAXFILESIZE:
+      return get_wide(values, facts.file_bytes);
+    case FATTR4_MAXNAME:
+      return values.get(facts.name_bytes);
+    case FATTR4_MAXREAD:
+      return get_wide(values, facts.read_bytes);
+    case FATTR4_MAXWRITE:
+      return get_wide(values, facts.write_bytes);
+    case FATTR4_SPACE_AVAIL:
+      return get_wide(values, facts.space.available_bytes);
+    case FATTR4_SPACE_FREE:
+      return get_wide(values, facts.space.free_bytes);
+    case FATTR4_SPACE_TOTAL:
+      return get_wide(values, facts.space.total_bytes);
+    default:
+      return false;
   }
 }
 
@@ -84,23 +96,40 @@ bool get_fact(rpc::Decoder& values, uint32_t attribute, Facts& facts) {
   Attributes& file = facts.attributes;
   uint32_t ignored = 0;
   switch (attribute) {
-    case FATTR4_TYPE: return get_type(values, facts);
-    case FATTR4_CHANGE: return get_wide(values, file.version);
-    case FATTR4_SIZE: return get_wide(values, file.size);
-    case FATTR4_FSID: return get_file_system(values, file.file_system_id);
-    case FATTR4_RDATTR_ERROR: return values.get(ignored);
-    case FATTR4_FILEHANDLE: return get_handle(values, facts.handle);
-    case FATTR4_FILEID: return get_wide(values, file.file_id);
-    case FATTR4_MODE: return values.get(file.mode);
-    case FATTR4_NUMLINKS: return values.get(file.links);
-    case FATTR4_OWNER: return get_owner(values, file.uid);
-    case FATTR4_OWNER_GROUP: return get_owner(values, file.gid);
-    case FATTR4_RAWDEV: return values.get(file.device.major_number) && values.get(file.device.minor_number);
-    case FATTR4_SPACE_USED: return get_wide(values, file.used_bytes);
-    case FATTR4_TIME_ACCESS: return get_time(values, file.accessed);
-    case FATTR4_TIME_METADATA: return get_time(values, file.changed);
-    case FATTR4_TIME_MODIFY: return get_time(values, file.modified);
-    default: return get_file_system_fact(values, attribute, facts);
+    case FATTR4_TYPE:
+      return get_type(values, facts);
+    case FATTR4_CHANGE:
+      return get_wide(values, file.version);
+    case FATTR4_SIZE:
+      return get_wide(values, file.size);
+    case FATTR4_FSID:
+      return get_file_system(values, file.file_system_id);
+    case FATTR4_RDATTR_ERROR:
+      return values.get(ignored);
+    case FATTR4_FILEHANDLE:
+      return get_handle(values, facts.handle);
+    case FATTR4_FILEID:
+      return get_wide(values, file.file_id);
+    case FATTR4_MODE:
+      return values.get(file.mode);
+    case FATTR4_NUMLINKS:
+      return values.get(file.links);
+    case FATTR4_OWNER:
+      return get_owner(values, file.uid);
+    case FATTR4_OWNER_GROUP:
+      return get_owner(values, file.gid);
+    case FATTR4_RAWDEV:
+      return values.get(file.device.major_number) && values.get(file.device.minor_number);
+    case FATTR4_SPACE_USED:
+      return get_wide(values, file.used_bytes);
+    case FATTR4_TIME_ACCESS:
+      return get_time(values, file.accessed);
+    case FATTR4_TIME_METADATA:
+      return get_time(values, file.changed);
+    case FATTR4_TIME_MODIFY:
+      return get_time(values, file.modified);
+    default:
+      return get_file_system_fact(values, attribute, facts);
   }
 }
 
@@ -109,7 +138,8 @@ bool get_facts(const fattr4& wire, Facts& facts) {
   uint32_t base = 0;
   for (uint32_t word : wire.attrmask.words) {
     for (; word != 0; word &= word - 1) {
-      if (!get_fact(values, base + static_cast<uint32_t>(std::countr_zero(word)), facts)) return false;
+      if (!get_fact(values, base + static_cast<uint32_t>(std::countr_zero(word)), facts))
+        return false;
     }
     base += kWordBits;
   }
@@ -163,41 +193,56 @@ bool get_conflict(rpc::Decoder& reply, Results& into) {
 bool get_result(rpc::Decoder& reply, uint32_t operation, Results& into) {
   switch (operation) {
     case OP_SEQUENCE:
-      return get_then(reply, xdr_SEQUENCE4resok, [&](auto& wire) { into.sequence_flags = wire.sr_status_flags; });
+      return get_then(reply, xdr_SEQUENCE4resok,
+                      [&](auto& wire) { into.sequence_flags = wire.sr_status_flags; });
     case OP_READ:
-      return get_then(reply, xdr_READ4resok, [&](auto& wire) { into.received = {wire.data.size, wire.eof != 0}; });
+      return get_then(reply, xdr_READ4resok,
+                      [&](auto& wire) { into.received = {wire.data.size, wire.eof != 0}; });
     case OP_WRITE:
       return get_then(reply, xdr_WRITE4resok, [&](auto& wire) {
-        into.written = {wire.count, std::bit_cast<uint32_t>(wire.committed) == FILE_SYNC4, wire.writeverf};
+        into.written = {wire.count, std::bit_cast<uint32_t>(wire.committed) == FILE_SYNC4,
+                        wire.writeverf};
       });
-    case OP_COMMIT: return get_wide(reply, into.written.emplace().verifier);
+    case OP_COMMIT:
+      return get_wide(reply, into.written.emplace().verifier);
     case OP_GETATTR: {
       fattr4 wire{};
       return reply.get(xdr_fattr4, wire) && get_facts(wire, into.facts);
     }
-    case OP_GETFH: return get_handle(reply, into.facts.handle);
+    case OP_GETFH:
+      return get_handle(reply, into.facts.handle);
     case OP_ACCESS:
-      return get_then(reply, xdr_ACCESS4resok, [&](auto& wire) { into.rights = wire.access & wire.supported; });
+      return get_then(reply, xdr_ACCESS4resok,
+                      [&](auto& wire) { into.rights = wire.access & wire.supported; });
     case OP_OPEN:
-      return get_then(reply, xdr_OPEN4resok, [&](auto& wire) { into.state = state_of(wire.stateid); });
+      return get_then(reply, xdr_OPEN4resok,
+                      [&](auto& wire) { into.state = state_of(wire.stateid); });
     case OP_LOCK:
     case OP_LOCKU:
     case OP_CLOSE:
       return get_then(reply, xdr_stateid4, [&](auto& wire) { into.state = state_of(wire); });
-    case OP_READDIR: return get_page(reply, into.page);
+    case OP_READDIR:
+      return get_page(reply, into.page);
     case OP_READLINK:
-      return get_then(reply, xdr_READLINK4resok, [&](auto& wire) { into.link = rpc::text_of(wire.link); });
-    case OP_SETATTR: return skip(reply, xdr_bitmap4);
-    case OP_CREATE: return skip(reply, xdr_CREATE4resok);
+      return get_then(reply, xdr_READLINK4resok,
+                      [&](auto& wire) { into.link = rpc::text_of(wire.link); });
+    case OP_SETATTR:
+      return skip(reply, xdr_bitmap4);
+    case OP_CREATE:
+      return skip(reply, xdr_CREATE4resok);
     case OP_LINK:
-    case OP_REMOVE: return skip(reply, xdr_change_info4);
-    case OP_RENAME: return skip(reply, xdr_RENAME4resok);
+    case OP_REMOVE:
+      return skip(reply, xdr_change_info4);
+    case OP_RENAME:
+      return skip(reply, xdr_RENAME4resok);
     case OP_EXCHANGE_ID:
       return get_then(reply, xdr_EXCHANGE_ID4resok, [&](auto& wire) {
         into.client = {wire.eir_clientid, wire.eir_sequenceid, wire.eir_flags};
       });
-    case OP_CREATE_SESSION: return reply.get(xdr_CREATE_SESSION4resok, into.session);
-    default: return true;
+    case OP_CREATE_SESSION:
+      return reply.get(xdr_CREATE_SESSION4resok, into.session);
+    default:
+      return true;
   }
 }
 
@@ -205,12 +250,16 @@ bool get_result(rpc::Decoder& reply, uint32_t operation, Results& into) {
 
 bitmap4 bitmap_of(Wanted wanted) {
   switch (wanted) {
-    case Wanted::kNode: return kNodeBits;
-    case Wanted::kEntry: return with_bits({FATTR4_RDATTR_ERROR, FATTR4_FILEHANDLE}, kNodeBits);
+    case Wanted::kNode:
+      return kNodeBits;
+    case Wanted::kEntry:
+      return with_bits({FATTR4_RDATTR_ERROR, FATTR4_FILEHANDLE}, kNodeBits);
     case Wanted::kSpace:
-      return with_bits({FATTR4_FILES_AVAIL, FATTR4_FILES_FREE, FATTR4_FILES_TOTAL, FATTR4_SPACE_AVAIL, FATTR4_SPACE_FREE, FATTR4_SPACE_TOTAL});
+      return with_bits({FATTR4_FILES_AVAIL, FATTR4_FILES_FREE, FATTR4_FILES_TOTAL,
+                        FATTR4_SPACE_AVAIL, FATTR4_SPACE_FREE, FATTR4_SPACE_TOTAL});
     default:
-      return with_bits({FATTR4_LEASE_TIME, FATTR4_MAXFILESIZE, FATTR4_MAXNAME, FATTR4_MAXREAD, FATTR4_MAXWRITE});
+      return with_bits(
+          {FATTR4_LEASE_TIME, FATTR4_MAXFILESIZE, FATTR4_MAXNAME, FATTR4_MAXREAD, FATTR4_MAXWRITE});
   }
 }
 
@@ -219,9 +268,12 @@ Settings::Settings(const Changes& changes) {
     if (value) set_bit(mask_, attribute);
     return value.has_value();
   };
-  const auto put_owner = [this](uint32_t id) { values_.put(xdr_bytes_view, rpc::view_of(std::to_string(id))); };
+  const auto put_owner = [this](uint32_t id) {
+    values_.put(xdr_bytes_view, rpc::view_of(std::to_string(id)));
+  };
   const auto put_time = [this](const nfs::Time& time) {
-    values_.put(xdr_settime4, {time == nfs::kNow ? SET_TO_SERVER_TIME4 : SET_TO_CLIENT_TIME4, {{time.seconds, time.nanoseconds}}});
+    values_.put(xdr_settime4, {time == nfs::kNow ? SET_TO_SERVER_TIME4 : SET_TO_CLIENT_TIME4,
+                               {{time.seconds, time.nanoseconds}}});
   };
   if (has(changes.size, FATTR4_SIZE)) values_.put(xdr_length4, *changes.size);
   if (has(changes.mode, FATTR4_MODE)) values_.put(*changes.mode & ALLPERMS);
@@ -258,7 +310,8 @@ Result<> Results::decode(rpc::Decoder& reply, bool sequence_only) {
     if (outcome != NFS4_OK) {
       status = outcome;
       failed_operation = operation;
-      if (outcome == NFS4ERR_DENIED && !get_conflict(reply, *this)) return bad_reply("is malformed");
+      if (outcome == NFS4ERR_DENIED && !get_conflict(reply, *this))
+        return bad_reply("is malformed");
       break;
     }
     if (!get_result(reply, operation, *this)) return bad_reply("is malformed");

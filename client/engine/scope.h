@@ -5,21 +5,7 @@
 
 namespace casement::client::engine {
 
-class Scope;
-
-// All of a client's scopes.
-class Scopes : Pinned {
- public:
-  void abandon_callers(const Error& why);
-  // Abandons every scope, also those made later.
-  void end(const Error& why);
-  bool ended() const { return ended_.has_value(); }
-
- private:
-  friend class Scope;
-  List<Scope> scopes_;
-  std::optional<Error> ended_;
-};
+class Scopes;
 
 // Whom a piece of work is for, and whether it is still wanted.
 //
@@ -67,6 +53,20 @@ class Scope : public ListHook, Pinned {
   Condition woken_;
   Job answer_job_{[this] { answer_if_free(); }};
   Timer recall_{[this] { recall_loans(); }};
+};
+
+// All of a client's scopes.
+class Scopes : Pinned {
+ public:
+  void abandon_callers(const Error& why);
+  // Abandons every scope, also those made later.
+  void end(const Error& why);
+  bool ended() const { return ended_.has_value(); }
+
+ private:
+  friend class Scope;
+  List<Scope> scopes_;
+  std::optional<Error> ended_;
 };
 
 }  // namespace casement::client::engine

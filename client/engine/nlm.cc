@@ -1,0 +1,214 @@
+#include "client/engine/nlm.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+namespace casement::client::engine {
+namespace {
+
+// WIRE-BEGIN
+constexpr uint32_t NLM_PROG = 100021, NLM4_VERS = 4, NLMPROC4_TEST = 1, NLMPROC4_LOCK = 2,
+                   NLMPROC4_UNLOCK = 4;
+enum : uint32_t {
+  NLM4_GRANTED,
+  NLM4_DENIED,
+  NLM4_DENIED_NOLOCKS,
+  NLM4_BLOCKED,
+  NLM4_DENIED_GRACE_PERIOD,
+  NLM4_DEADLCK,
+  NLM4_ROFS,
+  NLM4_STALE_FH,
+  NLM4_FBIG
+};
+// WIRE-END
+
+constexpr auto kWatchPeriod = std::chrono::milliseconds(500);
+constexpr unsigned kWatchesPerPing = 10;
+constexpr size_t kIdleOwnersKept = 1024;
+
+Result<> outcome_of(uint32_t status) {
+  switch (status) {
+    case NLM4_GRANTED:
+      return {};
+    case NLM4_DENIED:
+    case NLM4_BLOCKED:
+      return fail(EAGAIN);
+    case NLM4_DEADLCK:
+      return fail(EDEADLK);
+    case NLM4_ROFS:
+      return fail(EROFS);
+    case NLM4_STALE_FH:
+      return fail(ESTALE);
+    case NLM4_FBIG:
+      return fail(EOVERFLOW);
+    default:
+      return fail(ENOLCK, fmt::format("the server's lock manager failed with status {}; check that "
+                                      "its rpc.statd runs, or use vers=4",
+                                      status));
+  }
+}
+
+}  // namespace
+
+Task<Result<>> Nlm::find_service(Scope& scope) {
+  for (unsigned attempt = 0; service_ == nullptr; ++attempt) {
+    CO_TRY(scope.check());
+    Scope probe(commons_.scopes, scope.credentials);
+    probe.reconnects = false;
+    const Result<> beside = co_await neighbour_.ping(probe, NLM_PROG, NLM4_VERS);
+    if (beside) {
+      service_ = &neighbour_;
+      break;
+    }
+    if (listed_ == nullptr) {
+      listed_ = &commons_.add_link(neighbour_.target().options.server, rpc::Protocol::kTcp, 1,
+                                   rpc::Procedure{NLM_PROG, NLM4_VERS});
+    }
+    const Result<> listed = co_await listed_->ping(probe, NLM_PROG, NLM4_VERS);
+    if (listed) {
+      service_ = listed_;
+    } else if (beside.error().code == EPROTONOSUPPORT) {
+      co_return fail(
+          ENOLCK,
+          fmt::format("the server has no lock manager for NFSv3 ({}); start it, or use vers=4",
+                      listed.error().message()));
+    } else {
+      scope.obstacle = beside.error().message();
+      CO_TRY(co_await scope.back_off(attempt));
+    }
+  }
+  co_return Result<>();
+}
+
+int32_t Nlm::process_id_of(uint64_t owner) {
+  if (!process_ids_.contains(owner)) {
+    if (process_ids_.size() >= kIdleOwnersKept) forget_idle_owners();
+    process_ids_[owner] = static_cast<int32_t>(random_number() % INT32_MAX) + 1;
+  }
+  return process_ids_[owner];
+}
+
+void Nlm::forget_idle_owners() {
+  std::set<uint64_t> busy;
+  for (const std::shared_ptr<Inode>& inode : commons_.inodes.all()) {
+    for (const auto& entry : inode->holders) busy.insert(entry.first);
+  }
+  std::erase_if(process_ids_, [&](const auto& entry) { return !busy.contains(entry.first); });
+}
+
+Task<Result<Nlm::Answer>> Nlm::ask(Scope& scope, Verb verb, const Handle& file, const Lock& lock) {
+  uint32_t procedure = lock.type == LockType::kUnlock ? NLMPROC4_UNLOCK : NLMPROC4_LOCK;
+  if (verb == Verb::kTest) procedure = NLMPROC4_TEST;
+  const int32_t process_id = process_id_of(lock.owner);
+  const std::string owner = fmt::format("{}@{}", process_id, commons_.identity);
+  Answer answer;
+  // CODEC-BEGIN
+  const auto put = [&](rpc::Encoder& call, ConstBytes) {
+    call.put(0);
+    if (procedure == NLMPROC4_LOCK) call.put(0);
+    if (procedure != NLMPROC4_UNLOCK) call.put(lock.type == LockType::kWrite ? 1 : 0);
+    for (const std::string_view text :
+         {std::string_view(commons_.identity), file.bytes(), std::string_view(owner)})
+      call.put(xdr_bytes_view, rpc::view_of(text));
+    call.put(xdr_int32_t, process_id);
+    call.put(xdr_uint64_t, lock.offset);
+    call.put(xdr_uint64_t, lock.length);
+    if (procedure != NLMPROC4_LOCK) return;
+    call.put(verb == Verb::kReclaim ? 1 : 0);
+    call.put(1);
+  };
+  const auto get = [&](rpc::Decoder& reply) -> Result<> {
+    bytes_view view{};
+    if (!reply.get(xdr_bytes_view, view) || !reply.get(answer.status))
+      return bad_reply("is malformed");
+    if (verb != Verb::kTest || answer.status != NLM4_DENIED) return {};
+    uint32_t exclusive = 0;
+    uint32_t holder = 0;
+    Lock& other = answer.conflict.emplace();
+    if (!reply.get(exclusive) || !reply.get(holder) || !reply.get(xdr_bytes_view, view) ||
+        !reply.get(xdr_uint64_t, other.offset) || !reply.get(xdr_uint64_t, other.length))
+      return bad_reply("is malformed");
+    other.type = exclusive != 0 ? LockType::kWrite : LockType::kRead;
+    return {};
+  };
+  // CODEC-END
+  Request request{{NLM_PROG, NLM4_VERS, procedure}, put, get, {.results = 3 * kKiB}};
+  request.needs_outcome = verb != Verb::kTest;
+  CO_TRY(co_await service_->call(scope, request));
+  co_return answer;
+}
+
+Task<Result<Nlm::Answer>> Nlm::ask_past_grace(Scope& scope, Verb verb, const Handle& file,
+                                              const Lock& lock) {
+  CO_TRY(co_await find_service(scope));
+  for (unsigned attempt = 0;; ++attempt) {
+    while (reclaiming_) CO_TRY(co_await scope.back_off(0));
+    {
+      const Users::Use use(asking_);
+      const Result<Answer> answer = co_await ask(scope, verb, file, lock);
+      if (!answer || answer->status != NLM4_DENIED_GRACE_PERIOD) co_return answer;
+    }
+    scope.obstacle =
+        "the server is in its grace period after a restart; wait, or raise timeout=SECONDS";
+    CO_TRY(co_await scope.back_off(attempt));
+  }
+}
+
+Task<Result<>> Nlm::set(Scope& scope, Inode& inode, const Lock& lock) {
+  const Result<Answer> answer = co_await ask_past_grace(scope, Verb::kSet, inode.handle, lock);
+  CO_TRY(answer);
+  co_return outcome_of(answer->status);
+}
+
+Task<Result<std::optional<Lock>>> Nlm::test(Scope& scope, const Handle& file, const Lock& lock) {
+  const Result<Answer> answer = co_await ask_past_grace(scope, Verb::kTest, file, lock);
+  CO_TRY(answer);
+  if (!answer->conflict) CO_TRY(outcome_of(answer->status));
+  co_return answer->conflict;
+}
+
+Task<> Nlm::maintain(Scope& scope) {
+  for (unsigned watches = 1; co_await scope.pause(kWatchPeriod); ++watches) {
+    if (service_ == nullptr) continue;
+    const bool any_locks = std::ranges::any_of(commons_.inodes.all(), &Inode::has_locks);
+    // A machine that has crashed closes no connections, so only a call finds out.
+    if (any_locks && (!service_->intact() || watches % kWatchesPerPing == 0)) {
+      (void)co_await service_->ping(scope, NLM_PROG, NLM4_VERS);
+    }
+    const uint64_t reconnections = service_->reconnections();
+    if (std::exchange(reconnections_seen_, reconnections) == reconnections) continue;
+    reclaiming_ = true;
+    co_await asking_.gone();
+    const std::vector<std::shared_ptr<Inode>> inodes = commons_.inodes.all();
+    for (const std::shared_ptr<Inode>& inode : inodes) co_await reclaim(*inode);
+    reclaiming_ = false;
+  }
+}
+
+// A server that has not restarted may refuse a reclaim, but grants an owner the lock that it holds.
+Task<> Nlm::reclaim(Inode& inode) {
+  const std::map<uint64_t, Holder> holders = inode.holders;
+  bool kept = true;
+  for (const auto& entry : holders) {
+    Scope scope(commons_.scopes, entry.second.credentials);
+    for (const Lock& lock : entry.second.locks) {
+      if (!kept) break;
+      Result<Answer> answer = co_await ask(scope, Verb::kReclaim, inode.handle, lock);
+      if (answer && answer->status != NLM4_GRANTED)
+        answer = co_await ask(scope, Verb::kSet, inode.handle, lock);
+      kept = answer && answer->status == NLM4_GRANTED;
+    }
+  }
+  if (kept) co_return;
+  inode.lose_locks();
+  // The client has forgotten all of the file's locks, so the server must not keep some.
+  for (const auto& entry : holders) {
+    Scope scope(commons_.scopes, entry.second.credentials);
+    const Lock everything{.type = LockType::kUnlock, .owner = entry.first};
+    (void)co_await ask(scope, Verb::kSet, inode.handle, everything);
+  }
+}
+
+}  // namespace casement::client::engine

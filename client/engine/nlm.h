@@ -1,0 +1,45 @@
+#pragma once
+
+#include "client/engine/dialect.h"
+
+namespace casement::client::engine {
+
+// NFSv3's locks, by NLM version 4. The client serves no callbacks and runs no statd: it takes a
+// lost connection as the sign of a restart.
+class Nlm : Pinned {
+ public:
+  // `neighbour` leads to the MOUNT service, whose port may serve NLM as well.
+  Nlm(Commons& commons, Link& neighbour) : commons_(commons), neighbour_(neighbour) {}
+
+  Task<Result<>> set(Scope& scope, Inode& inode, const Lock& lock);
+  Task<Result<std::optional<Lock>>> test(Scope& scope, const Handle& file, const Lock& lock);
+  // Watches for restarts while there are locks, and reclaims them.
+  Task<> maintain(Scope& scope);
+
+ private:
+  enum class Verb : uint8_t { kTest, kSet, kReclaim };
+  struct Answer {
+    uint32_t status = 0;
+    std::optional<Lock> conflict;
+  };
+
+  Task<Result<>> find_service(Scope& scope);
+  Task<Result<Answer>> ask(Scope& scope, Verb verb, const Handle& file, const Lock& lock);
+  Task<Result<Answer>> ask_past_grace(Scope& scope, Verb verb, const Handle& file,
+                                      const Lock& lock);
+  Task<> reclaim(Inode& inode);
+  int32_t process_id_of(uint64_t owner);
+  void forget_idle_owners();
+
+  Commons& commons_;
+  Link& neighbour_;
+  Link* listed_ = nullptr;
+  Link* service_ = nullptr;
+  Users asking_;
+  bool reclaiming_ = false;
+  uint64_t reconnections_seen_ = 0;
+  // Linux tells the owners on one machine apart only by this number, so it is drawn at random.
+  std::map<uint64_t, int32_t> process_ids_;
+};
+
+}  // namespace casement::client::engine
