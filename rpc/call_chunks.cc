@@ -75,7 +75,11 @@ Result<> CallChunks::expose(transport::Registration& registration) {
     TRY(grant);
     exposure.grant = *grant;
   }
-  for (Segment& segment : header_.segments) segment.key = exposures_[segment.key].grant->key;
+  for (Segment& segment : header_.segments) {
+    const transport::Registration::Grant& grant = *exposures_[segment.key].grant;
+    segment.key = grant.key;
+    segment.address -= grant.base;
+  }
   return {};
 }
 

@@ -21,6 +21,8 @@ struct ClientOptions {
   uint32_t max_calls = 64;
   // The size of data_pool(). It shrinks to fit lockable memory, but always holds one transfer.
   size_t data_bytes = 18 * kMiB;
+  // Over RDMA, the memory for calls and replies without their bulk data shrinks no further.
+  size_t least_message_bytes = 256 * kKiB;
   uint32_t inline_bytes = 4096;
   size_t segment_bytes = kMaxMessageBytes;  // longer chunks are cut into several segments
 };

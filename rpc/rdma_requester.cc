@@ -47,13 +47,14 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
       : Requester(options),
         strategy_(strategy),
         data_bytes_(affordable(options.data_bytes, BufferPool::size_to_hold(kMaxTransferBytes), 5)),
-        memory_(data_bytes_ +
-                affordable(BufferPool::size_to_hold(2 * kMaxMessageBytes), 256 * kKiB, 2)),
+        memory_(data_bytes_ + affordable(BufferPool::size_to_hold(2 * kMaxMessageBytes),
+                                         options.least_message_bytes, 2)),
         queues_(std::move(endpoint), std::move(device), *this) {}
 
   Task<Result<>> connect() {
     // Linux's server sends up to 4096 bytes inline whatever it is told.
-    CO_TRY(queues_.open({options.max_calls, kMaxInlineBytes}));
+    CO_TRY(queues_.open(
+        {options.max_calls, kMaxInlineBytes, strategy_ == transport::Strategy::kFrmr}));
     auto region = transport::Region::create(queues_.device(), sends_.arena(), 0);
     CO_TRY(region);
     sends_region_ = std::move(*region);

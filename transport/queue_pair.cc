@@ -42,8 +42,12 @@ QueuePair::QueuePair(std::unique_ptr<Endpoint> endpoint, std::shared_ptr<Device>
                      Owner& owner)
     : device_(std::move(device)), endpoint_(std::move(endpoint)), owner_(owner) {}
 
-QueuePair::~QueuePair() {
-  if (queues_ != nullptr) rdma_destroy_qp(endpoint_->id());
+QueuePair::~QueuePair() { destroy_queues(); }
+
+void QueuePair::destroy_queues() {
+  if (queues_ != nullptr && !mlx5_) rdma_destroy_qp(endpoint_->id());
+  mlx5_.reset();
+  queues_ = nullptr;
 }
 
 Result<> QueuePair::open(Options options) {
@@ -67,10 +71,13 @@ Result<> QueuePair::open(Options options) {
       .recv_cq = completions_.get(),
       .cap = {kSendSlots, options.receives, 1, 1, device_->max_inline_bytes()},
       .qp_type = IBV_QPT_RC};
-  if (rdma_create_qp(endpoint_->id(), device_->domain(), &attributes) != 0) {
+  if (options.wants_indirect_keys) {
+    mlx5_ = mlx5::Queues::create(*device_, endpoint_->id(), attributes);
+  }
+  if (!mlx5_ && rdma_create_qp(endpoint_->id(), device_->domain(), &attributes) != 0) {
     return verb_failure(*device_, "create a queue pair");
   }
-  queues_ = endpoint_->id()->qp;
+  queues_ = mlx5_ ? mlx5_->get() : endpoint_->id()->qp;
 
   sends_.requests.reserve(kSendSlots);
   sends_.entries.reserve(kSendSlots);
@@ -101,9 +108,15 @@ Task<Result<std::vector<std::byte>>> QueuePair::connect(ConstBytes private_data,
   rdma_conn_param parameters = connection_parameters(private_data);
   parameters.responder_resources =
       static_cast<uint8_t>(std::min(device_->limits().max_qp_rd_atom, 128));
+  parameters.qp_num = queues_->qp_num;
   if (rdma_connect(endpoint_->id(), &parameters) != 0) co_return verb_failure(*device_, "connect");
-  auto established = co_await endpoint_->expect(RDMA_CM_EVENT_ESTABLISHED, timeout);
+  const auto answer = mlx5_ ? RDMA_CM_EVENT_CONNECT_RESPONSE : RDMA_CM_EVENT_ESTABLISHED;
+  auto established = co_await endpoint_->expect(answer, timeout);
   CO_TRY(established);
+  if (mlx5_) {
+    errno = mlx5_->establish();
+    if (errno != 0) co_return verb_failure(*device_, "complete the connection");
+  }
   watch_connection();
   co_return std::move(established->private_data);
 }
@@ -170,6 +183,17 @@ uint32_t QueuePair::bind(ibv_mw* window, const ibv_mw_bind_info& range) {
     if (errno != 0) close(verb_failure(*device_, "bind a memory window").error());
   }
   return window->rkey;
+}
+
+uint32_t QueuePair::map(mlx5dv_mkey& key, ConstBytes bytes, uint32_t local_key, unsigned access) {
+  // This posts at once, through another interface, and must not overtake the key's invalidation.
+  post();
+  if (!failure_) {
+    errno = mlx5_->map(++last_queued_, key,
+                       {address_of(bytes), static_cast<uint32_t>(bytes.size()), local_key}, access);
+    if (errno != 0) close(verb_failure(*device_, "program an indirect key").error());
+  }
+  return mlx5::Queues::value_of(key);
 }
 
 void QueuePair::invalidate(uint32_t key) { queue(IBV_WR_LOCAL_INV).invalidate_rkey = key; }
@@ -288,9 +312,9 @@ void QueuePair::tear_down() {
   post();  // only empties the chains by now
   if (queues_ != nullptr) {
     rdma_disconnect(endpoint_->id());
+    if (mlx5_) mlx5_->halt();
     owner_.on_closing();
-    rdma_destroy_qp(endpoint_->id());
-    queues_ = nullptr;
+    destroy_queues();
   }
   batches_.clear_and_dispose([](Batch* batch) { batch->ended.notify_all(); });
   torn_down_.notify_all();

@@ -5,6 +5,7 @@
 
 #include "core/buffer_pool.h"
 #include "transport/endpoint.h"
+#include "transport/mlx5.h"
 #include "transport/region.h"
 
 namespace casement::transport {
@@ -43,6 +44,7 @@ class QueuePair : Pinned {
   struct Options {
     uint32_t receives = 0;
     uint32_t receive_bytes = 0;
+    bool wants_indirect_keys = false;  // only for the end that connects
   };
 
   static constexpr size_t kSendSlots = 256;
@@ -64,6 +66,8 @@ class QueuePair : Pinned {
   void read(Bytes into, uint32_t local_key, const Segment& from);
   // Binds a window of either type, and returns its new key.
   uint32_t bind(ibv_mw* window, const ibv_mw_bind_info& range);
+  // Points an indirect key at registered bytes, and returns its new value.
+  uint32_t map(mlx5dv_mkey& key, ConstBytes bytes, uint32_t local_key, unsigned access);
   void invalidate(uint32_t key);
   Task<Result<>> finish(size_t slots);
 
@@ -75,6 +79,7 @@ class QueuePair : Pinned {
   const std::optional<Error>& failure() const { return failure_; }
   const Device& device() const { return *device_; }
   const Endpoint& endpoint() const { return *endpoint_; }
+  bool has_indirect_keys() const { return mlx5_ != nullptr; }
   // Whether the peer agreed to serve RDMA Reads.
   bool can_read() const { return endpoint_->request().initiator_depth > 0; }
 
@@ -99,6 +104,7 @@ class QueuePair : Pinned {
   bool poll();
   void complete(const ibv_wc& completion);
   void tear_down();
+  void destroy_queues();
 
   std::shared_ptr<Device> device_;
   std::unique_ptr<Endpoint> endpoint_;
@@ -109,7 +115,8 @@ class QueuePair : Pinned {
   Owned<ibv_comp_channel, ibv_destroy_comp_channel> channel_;
   Owned<ibv_cq, ibv_destroy_cq> completions_;
   std::optional<Watch> watch_;
-  ibv_qp* queues_ = nullptr;
+  std::unique_ptr<mlx5::Queues> mlx5_;
+  ibv_qp* queues_ = nullptr;  // mlx5_'s, or else the endpoint's
 
   Semaphore slots_{kSendSlots};
   Chain<ibv_send_wr> sends_;

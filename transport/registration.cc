@@ -2,36 +2,15 @@
 
 #include <fmt/core.h>
 
+#include "transport/indirect_keys.h"
+#include "transport/slots.h"
+
 namespace casement::transport {
 namespace {
 
 unsigned remote_access(Registration::Access access) {
   return access == Registration::Access::kRead ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
 }
-
-// Objects by index, reusing those that were released.
-template <class T>
-class Slots {
- public:
-  size_t take() {
-    if (free_.empty()) {
-      objects_.emplace_back();
-      return objects_.size() - 1;
-    }
-    const size_t index = free_.back();
-    free_.pop_back();
-    return index;
-  }
-  void release(size_t index) { free_.push_back(index); }
-  void empty_all() {
-    for (T& object : objects_) object = T();
-  }
-  T& operator[](size_t index) { return objects_[index]; }
-
- private:
-  std::vector<T> objects_;
-  std::vector<size_t> free_;
-};
 
 // mw and mw1: windows onto one region that has no remote access of its own.
 class Windows final : public Registration {
@@ -137,6 +116,8 @@ Result<Strategy> choose_strategy(Strategy wanted, const Device& device) {
 
 Result<std::unique_ptr<Registration>> Registration::create(Strategy strategy, QueuePair& queues,
                                                            Bytes memory) {
+  if (strategy == Strategy::kFrmr && queues.has_indirect_keys())
+    return make_indirect_keys(queues, memory);
   if (strategy == Strategy::kFrmr) return std::make_unique<RegionPerCall>(queues.device());
   const bool global = strategy == Strategy::kGlobal;
   const unsigned access =

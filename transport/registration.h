@@ -20,6 +20,7 @@ class Registration : Pinned {
     uint32_t key = 0;
     size_t index = 0;
     bool invalidated_by_peer = false;
+    uint64_t base = 0;  // the peer names a byte by its address less this
   };
 
   // `strategy` comes from choose_strategy().

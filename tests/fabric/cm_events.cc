@@ -17,7 +17,7 @@ std::vector<CmEvent*> take_undelivered(const Id& id) {
 
 void discard_id(Id& id) {
   abandon_peer(id);
-  if (id.qp != nullptr) as<Qp>(id.qp).id = nullptr;
+  if (Qp* qp = id.queue_pair()) qp->id = nullptr;
   world().ids.destroy(id);
 }
 
@@ -79,7 +79,7 @@ int rdma_destroy_id(rdma_cm_id* id) {
   if (self.unacknowledged != 0) {
     return minus_one_with(refuse(EBUSY, "destroyed an id with unacknowledged events"));
   }
-  if (id->qp != nullptr) violate("destroyed an id before its queue pair");
+  if (self.queue_pair() != nullptr) violate("destroyed an id before its queue pair");
   const std::vector<CmEvent*> undelivered = take_undelivered(self);
   for (const CmEvent* event : undelivered) {
     if (event->listen_id != id) continue;

@@ -44,7 +44,7 @@ void carry(CmEvent& event, const Id& sender, const rdma_conn_param& param, uint8
 }
 
 void fail_queue_pair(const Id& id) {
-  if (id.qp != nullptr) enter_error_state(as<Qp>(id.qp));
+  if (Qp* qp = id.queue_pair()) enter_error_state(*qp);
 }
 
 CmEvent& reject(Id& id, int reason) {
@@ -65,15 +65,26 @@ void report_disconnection(Id& id) {
 void establish(Id& id, Side side, const rdma_conn_param& param) {
   id.state = Id::State::kConnected;
   id.connection = world().counters.connections;
-  Qp& qp = as<Qp>(id.qp);
-  qp.state = IBV_QPS_RTS;
-  qp.peer = &as<Qp>(id.peer->qp);
+  id.owes_establish = id.qp == nullptr;
+  Qp& qp = *id.queue_pair();
+  if (!id.owes_establish) qp.state = IBV_QPS_RTS;
+  qp.peer = id.peer->queue_pair();
   qp.side = side;
   qp.initiator_depth = param.initiator_depth;
   qp.responder_resources = param.responder_resources;
 }
 
-bool has_fresh_queue_pair(const Id& id) { return id.qp != nullptr && id.qp->state == IBV_QPS_INIT; }
+bool has_fresh_queue_pair(const Id& id) {
+  return id.queue_pair() != nullptr && id.queue_pair()->state == IBV_QPS_INIT;
+}
+
+void name_queue_pair(Id& id, uint32_t number) {
+  for (const auto& [qp, owner] : world().qps) {
+    if (qp->qp_num != number || qp->id != nullptr || qp->context != id.verbs) continue;
+    id.named_qp = qp;
+    qp->id = &id;
+  }
+}
 
 }  // namespace
 
@@ -101,6 +112,7 @@ int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
   const Lock lock = lock_world();
   Id& client = as<Id>(id);
   if (client.state == Id::State::kFailed) return minus_one_with(EINVAL);
+  if (id->qp == nullptr && conn_param != nullptr) name_queue_pair(client, conn_param->qp_num);
   if (client.state != Id::State::kRouteResolved || !has_fresh_queue_pair(client)) {
     return minus_one_with(refuse(EINVAL, "connected without a route and a new queue pair"));
   }
@@ -162,8 +174,10 @@ int rdma_accept(rdma_cm_id* id, rdma_conn_param* conn_param) {
   ++world().counters.connections;
   establish(server, Side::kServer, param);
   establish(client, Side::kClient, client.offer);
-  carry(raise_cm(client, RDMA_CM_EVENT_ESTABLISHED), server, param, kReplyRoom);
-  raise_cm(server, RDMA_CM_EVENT_ESTABLISHED);
+  carry(raise_cm(client, client.owes_establish ? RDMA_CM_EVENT_CONNECT_RESPONSE
+                                               : RDMA_CM_EVENT_ESTABLISHED),
+        server, param, kReplyRoom);
+  if (!client.owes_establish) raise_cm(server, RDMA_CM_EVENT_ESTABLISHED);
   return 0;
 }
 
@@ -188,7 +202,7 @@ int rdma_disconnect(rdma_cm_id* id) {
   if (id->verbs == nullptr) {
     return minus_one_with(refuse(EINVAL, "disconnected an id that has no device"));
   }
-  fail_queue_pair(self);
+  if (id->qp != nullptr) fail_queue_pair(self);
   if (self.state == Id::State::kDisconnected) return 0;
   if (self.state != Id::State::kConnected) return minus_one_with(EINVAL);
   abandon_peer(self);

@@ -140,6 +140,9 @@ Outcome execute(Qp& qp, const Work& work) {
   if (work.opcode == IBV_WR_BIND_MW) {
     return {.status = bind_window(qp, work) ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR};
   }
+  if (work.opcode == IBV_WR_DRIVER1) {
+    return {.status = map_key(qp, work) ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR};
+  }
   if (work.opcode == IBV_WR_LOCAL_INV) {
     return {.status = invalidate_locally(qp, work.key) ? IBV_WC_SUCCESS : IBV_WC_LOC_QP_OP_ERR};
   }
@@ -164,6 +167,8 @@ ibv_wc_opcode completion_opcode(ibv_wr_opcode opcode) {
       return IBV_WC_BIND_MW;
     case IBV_WR_LOCAL_INV:
       return IBV_WC_LOCAL_INV;
+    case IBV_WR_DRIVER1:
+      return IBV_WC_DRIVER1;
     default:
       return IBV_WC_SEND;
   }

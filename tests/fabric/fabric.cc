@@ -53,6 +53,7 @@ Fabric::~Fabric() {
   report_leaks(world().pds.size(), "protection domains");
   report_leaks(world().regions.size(), "regions");
   report_leaks(world().windows.size(), "windows");
+  report_leaks(world().keys.size(), "indirect keys");
   report_leaks(world().completion_channels.size(), "completion channels");
   report_leaks(world().cqs.size(), "completion queues");
   report_leaks(world().qps.size(), "queue pairs");
@@ -90,7 +91,7 @@ void Fabric::remove_device(const std::string& name) {
     if (id->peer != nullptr && id->peer->verbs == id->verbs) id->peer = nullptr;
     abandon_peer(*id);
     id->state = Id::State::kFailed;
-    if (id->qp != nullptr) enter_error_state(as<Qp>(id->qp));
+    if (Qp* qp = id->queue_pair()) enter_error_state(*qp);
   }
   const ibv_async_event fatal{.event_type = IBV_EVENT_DEVICE_FATAL};
   raise_async(device->cm_context.get(), fatal);
@@ -110,6 +111,7 @@ Counters Fabric::counters() const {
   counters.live_qps = world().qps.size();
   counters.live_mrs = world().regions.size();
   counters.live_mws = world().windows.size();
+  counters.live_keys = world().keys.size();
   for (const auto& [qp, owner] : world().qps) counters.waiting_work += qp->sends.waiting.size();
   return counters;
 }

@@ -1,5 +1,6 @@
-// An in-process RDMA fabric. It defines the C symbols of libibverbs and librdmacm, so a test
-// program that links casement_fabric runs unmodified verbs code on it, from any number of threads.
+// An in-process RDMA fabric. It defines the C symbols of libibverbs, librdmacm and mlx5dv, so a
+// test program that links casement_fabric runs unmodified verbs code on it, from any number of
+// threads.
 //
 // Work executes inside ibv_post_send, unless its side is held. Misuse of verbs fails as it would on
 // a device, and is also recorded as a violation. So is a Send that finds no Receive, or one too
@@ -21,12 +22,20 @@ namespace casement::fabric {
 enum class Side : uint8_t { kClient, kServer };
 
 // The calls that can be made to fail.
-enum class Call : uint8_t { kRegister, kAllocateWindow, kCreateQp, kPostSend, kPostRecv };
+enum class Call : uint8_t {
+  kRegister,
+  kAllocateWindow,
+  kCreateQp,
+  kPostSend,
+  kPostRecv,
+  kCreateKey
+};
 
 struct Counters {
   // Totals.
   uint64_t registrations = 0;
-  uint64_t binds = 0;  // includes the zero-length binds that revoke type 1 windows
+  uint64_t binds = 0;         // includes the zero-length binds that revoke type 1 windows
+  uint64_t key_mappings = 0;  // of indirect keys
   uint64_t local_invalidations = 0;
   uint64_t remote_invalidations = 0;
   uint64_t post_send_calls = 0;
@@ -40,6 +49,7 @@ struct Counters {
   uint64_t live_qps = 0;
   uint64_t live_mrs = 0;
   uint64_t live_mws = 0;
+  uint64_t live_keys = 0;
   uint64_t pinned_bytes = 0;  // whole pages, counted again where regions overlap
   uint64_t waiting_work = 0;  // posted to send queues and not yet executed
 };

@@ -2,18 +2,18 @@
 #include "tests/fabric/state.h"
 
 namespace casement::fabric {
-namespace {
-
-constexpr unsigned kTagBits = 8;
 
 // Keys are not reused until all have been, so a stale one stays dead.
 uint32_t next_key_index() {
   uint32_t& index = world().last_key_index;
   do {
     index = (index % (UINT32_MAX >> kTagBits)) + 1;
-  } while (world().regions.contains(index) || world().windows.contains(index));
+  } while (world().regions.contains(index) || world().windows.contains(index) ||
+           world().keys.contains(index));
   return index;
 }
+
+namespace {
 
 template <typename Object>
 Object* find_by_key(std::unordered_map<uint32_t, Object>& objects, uint32_t key) {
@@ -77,7 +77,7 @@ bool invalidate_window(const Qp& qp, uint32_t key) {
   if (window == nullptr || window->key != key || window->type != IBV_MW_TYPE_2) return false;
   if (window->region == nullptr) violate("window invalidated twice");
   if (window->qp != &qp) return false;
-  unbind(*window);
+  if (!profile_of(qp.context).ignores_invalidation) unbind(*window);
   return true;
 }
 
@@ -90,6 +90,15 @@ std::byte* local_bytes(const Qp& qp, const ibv_sge& sge, unsigned access) {
 }
 
 std::byte* remote_bytes(const Qp& responder, const RemoteAccess& access) {
+  if (!grants(responder.remote_access, access.access)) return nullptr;
+  if (const IndirectKey* key = find_indirect_key(access.rkey)) {
+    if (key->key != access.rkey || key->region == nullptr || !grants(key->access, access.access) ||
+        !within(access.address, access.length, 0, key->length)) {
+      return nullptr;
+    }
+    return region_bytes(*key->region, responder.pd, key->address + access.address, access.length,
+                        0);
+  }
   if (const Region* region = find_by_key(world().regions, access.rkey)) {
     if (region->rkey != access.rkey) return nullptr;
     return region_bytes(*region, responder.pd, access.address, access.length, access.access);
@@ -98,10 +107,9 @@ std::byte* remote_bytes(const Qp& responder, const RemoteAccess& access) {
   if (window == nullptr || window->key != access.rkey || window->region == nullptr) return nullptr;
   if (window->type == IBV_MW_TYPE_2 && window->qp != &responder) return nullptr;
   const uint64_t start = grants(window->access, IBV_ACCESS_ZERO_BASED) ? 0 : window->address;
-  if (!grants(window->access, access.access) ||
-      !within(access.address, access.length, start, window->length)) {
-    return nullptr;
-  }
+  const bool in_bounds = profile_of(responder.context).ignores_window_bounds ||
+                         within(access.address, access.length, start, window->length);
+  if (!grants(window->access, access.access) || !in_bounds) return nullptr;
   return region_bytes(*window->region, responder.pd, window->address + (access.address - start),
                       access.length, 0);
 }
@@ -134,8 +142,11 @@ bool bind_window(Qp& qp, const Work& work) {
 }
 
 bool invalidate_locally(const Qp& qp, uint32_t key) {
-  if (!invalidate_window(qp, key)) {
-    violate("LOCAL_INV of a key that is no type 2 window bound to this queue pair");
+  IndirectKey* indirect = find_indirect_key(key);
+  if (indirect != nullptr ? !invalidate_key(qp, *indirect, key) : !invalidate_window(qp, key)) {
+    violate(indirect != nullptr
+                ? "LOCAL_INV of an indirect key that is not mapped with this tag"
+                : "LOCAL_INV of a key that is no type 2 window bound to this queue pair");
     return false;
   }
   ++world().counters.local_invalidations;
@@ -147,6 +158,11 @@ bool invalidate_remotely(const Qp& responder, uint32_t key) {
   if (region != nullptr && region->rkey == key && region->pd == responder.pd &&
       profile_of(responder.context).invalidates_regions) {
     region->invalidated = true;
+  } else if (IndirectKey* indirect = find_indirect_key(key)) {
+    if (!grants(indirect->flags, MLX5DV_MKEY_INIT_ATTR_FLAGS_REMOTE_INVALIDATE) ||
+        !invalidate_key(responder, *indirect, key)) {
+      return false;
+    }
   } else if (!invalidate_window(responder, key)) {
     return false;
   }

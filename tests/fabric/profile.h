@@ -28,17 +28,27 @@ struct Profile {
   bool read_sink_needs_remote_write = false;
   bool raises_qp_events = true;     // async events when the peer's request fails here
   bool purges_completions = false;  // destroying a queue pair removes its unpolled completions
+
+  // Faults that no profile below has, for testing what is meant to find them.
+  bool ignores_window_bounds = false;
+  bool ignores_invalidation = false;  // a window stays bound
+
+  bool direct_verbs = false;  // mlx5dv
+  bool devx = true;           // with direct verbs: whether the kernel grants DEVX contexts
+  bool key_tags = true;       // and whether it lets indirect keys change their tags
 };
 
 inline Profile mlx5() {
   return {.device_cap_flags = IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
                               IBV_DEVICE_UD_IP_CSUM | IBV_DEVICE_RAW_IP_CSUM,
           .max_inline_data = 828,
-          .purges_completions = true};
+          .purges_completions = true,
+          .direct_verbs = true};
 }
 
 inline Profile mlx4() {
   Profile profile = mlx5();
+  profile.direct_verbs = false;
   profile.max_inline_data = 928;
   profile.inline_rounds_up_above = 512;
   profile.inline_hangs_above = 912;

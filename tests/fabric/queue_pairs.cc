@@ -44,11 +44,17 @@ ibv_sge keep_inline_data(Qp& qp, std::span<const ibv_sge> sges) {
   return {.addr = reinterpret_cast<uintptr_t>(kept), .length = length};
 }
 
+bool is_unconnected(const Qp& qp) {
+  if (qp.state == IBV_QPS_ERR) return false;
+  return qp.state != IBV_QPS_RTS || (qp.id != nullptr && qp.id->owes_establish);
+}
+
 // The rule that a request breaks, or null.
 const char* broken_send_rule(const Qp& qp, const ibv_send_wr& request, ibv_mw_type bindable) {
   const Profile& profile = profile_of(qp.context);
   const bool is_inline = (request.send_flags & IBV_SEND_INLINE) != 0;
-  if (qp.state == IBV_QPS_INIT) return "posted to a send queue before connecting";
+  if (is_unconnected(qp)) return "posted to a send queue before connecting";
+  if (qp.extension && qp.extension->building) return "ibv_post_send after ibv_wr_start";
   if (static_cast<uint32_t>(request.num_sge) > qp.cap.max_send_sge) return "too many SGEs";
   switch (request.opcode) {
     case IBV_WR_SEND:
@@ -120,6 +126,7 @@ int enqueue_send(Qp& qp, const ibv_send_wr& request, ibv_mw_type bindable) {
 }
 
 int enqueue_receive(Qp& qp, const ibv_recv_wr& request) {
+  if (qp.state == IBV_QPS_RESET) return refuse(EINVAL, "posted a Receive in the RESET state");
   if (static_cast<uint32_t>(request.num_sge) > qp.cap.max_recv_sge) {
     return refuse(EINVAL, "too many SGEs");
   }
@@ -161,6 +168,17 @@ int post_sends(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
   if (error != 0) *bad = request;
   run_send_queue(as<Qp>(qp));
   return error;
+}
+
+int post_built(Qp& qp, std::span<const Work> built) {
+  if (const int error = injected_error(Call::kPostSend)) return error;
+  if (is_unconnected(qp)) return refuse(EINVAL, "posted to a send queue before connecting");
+  if (qp.sends.posted - qp.sends.retired + built.size() > qp.sends.waiting.capacity()) {
+    return refuse(ENOMEM, "send queue overflow");
+  }
+  for (const Work& work : built) enqueue(qp.sends, work, qp.cap.max_send_sge);
+  run_send_queue(qp);
+  return 0;
 }
 
 int post_type1_bind(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) {
@@ -254,7 +272,7 @@ int ibv_destroy_qp(ibv_qp* qp) {
     return refuse(EBUSY, "destroyed a queue pair with unacknowledged events");
   }
   if (self.peer != nullptr) self.peer->peer = nullptr;
-  if (self.id != nullptr) self.id->qp = nullptr;
+  if (self.id != nullptr) self.id->qp = self.id->named_qp = nullptr;
   leave_completion_queue(self, as<Cq>(qp->send_cq));
   leave_completion_queue(self, as<Cq>(qp->recv_cq));
   as<Context>(qp->context).events.extract([&](const ibv_async_event& event) {
@@ -276,6 +294,9 @@ void rdma_destroy_qp(rdma_cm_id* id) {
 
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
   const Lock lock = lock_world();
+  if (as<Qp>(qp).extension && attr->qp_state != IBV_QPS_ERR) {
+    return change_state(as<Qp>(qp), *attr, attr_mask);
+  }
   if (attr_mask != IBV_QP_STATE || attr->qp_state != IBV_QPS_ERR) {
     return refuse(EINVAL, "ibv_modify_qp other than to the error state");
   }

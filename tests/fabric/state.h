@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
 #include <poll.h>
 #include <rdma/rdma_cma.h>
@@ -118,6 +119,16 @@ struct Window : ibv_mw {
   unsigned access = 0;
 };
 
+struct IndirectKey : mlx5dv_mkey {
+  ibv_pd* pd = nullptr;
+  uint32_t flags = 0;
+  uint32_t key = 0;          // what the device holds; lkey and rkey are the caller's copies
+  Region* region = nullptr;  // set while mapped
+  uint64_t address = 0;
+  uint64_t length = 0;
+  unsigned access = 0;
+};
+
 struct Completion {
   ibv_wc wc;
   uint64_t* retired;  // its work queue's counter, until the queue pair is destroyed
@@ -159,6 +170,14 @@ struct WorkQueue {
   uint64_t retired = 0;
 };
 
+// The ibv_wr_* and mlx5dv_wr_* interfaces of a queue pair that mlx5dv_create_qp made.
+struct Extension : ibv_qp_ex, mlx5dv_qp_ex {
+  Qp* qp = nullptr;
+  bool building = false;  // between ibv_wr_start and ibv_wr_complete
+  int error = 0;
+  std::vector<Work> built;
+};
+
 struct Qp : ibv_qp {
   ibv_qp_cap cap{};
   WorkQueue sends;
@@ -169,6 +188,8 @@ struct Qp : ibv_qp {
   Side side = Side::kClient;
   uint8_t initiator_depth = 0;
   uint8_t responder_resources = 0;
+  std::unique_ptr<Extension> extension;
+  unsigned remote_access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
   bool signal_all = false;
   bool executing = false;
   int bound_windows = 0;
@@ -196,7 +217,11 @@ struct Id : rdma_cm_id {
     kDisconnected,
     kFailed,
   };
+  Qp* queue_pair() const { return qp != nullptr ? static_cast<Qp*>(qp) : named_qp; }
+
   State state = State::kIdle;
+  Qp* named_qp = nullptr;       // one that is not the id's own, which rdma_connect got by number
+  bool owes_establish = false;  // from CONNECT_RESPONSE until rdma_establish
   Id* peer = nullptr;
   rdma_conn_param offer{};  // the depths that this end connected with
   uint64_t connection = 0;  // rises with each connection made
@@ -244,6 +269,7 @@ struct World {
   // By a key's upper 24 bits.
   std::unordered_map<uint32_t, Region> regions;
   std::unordered_map<uint32_t, Window> windows;
+  std::unordered_map<uint32_t, IndirectKey> keys;
   uint32_t last_key_index = 0;
   uint32_t last_qp_number = 16;
   uint16_t last_port = 32767;
@@ -290,6 +316,8 @@ int injected_error(Call call);
 void raise_async(ibv_context* context, const ibv_async_event& event);
 
 // memory.cc. The lookups return null where access is denied.
+inline constexpr unsigned kTagBits = 8;
+uint32_t next_key_index();
 ibv_mw* allocate_window(ibv_pd* pd, ibv_mw_type type);
 int deallocate_window(ibv_mw* mw);
 std::byte* local_bytes(const Qp& qp, const ibv_sge& sge, unsigned access);
@@ -298,6 +326,14 @@ bool bind_window(Qp& qp, const Work& work);
 bool invalidate_locally(const Qp& qp, uint32_t key);
 bool invalidate_remotely(const Qp& responder, uint32_t key);
 
+// mlx5.cc
+IndirectKey* find_indirect_key(uint32_t key);  // whatever its tag
+bool map_key(const Qp& qp, const Work& work);
+bool invalidate_key(const Qp& qp, IndirectKey& target, uint32_t key);
+
+// transitions.cc
+int change_state(Qp& qp, const ibv_qp_attr& attributes, int mask);
+
 // completions.cc
 void add_completion(Cq& cq, const Completion& completion, bool solicited);
 int poll_completions(ibv_cq* cq, int capacity, ibv_wc* out);
@@ -305,6 +341,8 @@ int request_notification(ibv_cq* cq, int solicited_only);
 
 // queue_pairs.cc
 int post_sends(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad);
+// Queues all of it or none.
+int post_built(Qp& qp, std::span<const Work> built);
 int post_receives(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad);
 int post_type1_bind(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind);
 

@@ -147,7 +147,7 @@ TEST_F(Strategies, AMissingCapabilityIsNamedWithItsDevice) {
 }
 
 TEST_F(Strategies, AFailedRegistrationFailsOnlyItsCall) {
-  start();
+  start(fabric::mlx4());
   for (const auto& [strategy, call] : {std::pair{Strategy::kFrmr, fabric::Call::kRegister},
                                        {Strategy::kWindow, fabric::Call::kAllocateWindow}}) {
     Client& client = connect(over_rdma(strategy));
