@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "cli/commands.h"
+#include "cli/device_tests.h"
 #include "cli/serve.h"
 #include "core/log.h"
 
@@ -40,8 +41,11 @@ int run(int argc, char** argv) {
   ls.add_option("URL", url, "A directory or a file")->required();
   ls.footer(kUrlHelp)->callback([&] { finish(list_names(url)); });
 
-  app.add_subcommand("devices", "Show RDMA devices, and the strategies that each supports")
-      ->callback([] { finish(describe_devices()); });
+  CLI::App& devices =
+      *app.add_subcommand("devices", "Show RDMA devices, and the strategies that each supports");
+  const CLI::Option& test =
+      *devices.add_flag("--test", "Try each strategy on each device, and print what it costs");
+  devices.callback([&] { finish(test.as<bool>() ? test_devices() : describe_devices()); });
 
   try {
     app.parse(argc, argv);
