@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
 project(casement VERSION 0.1.0 LANGUAGES C CXX)
 
+option(CASEMENT_PROGRAM "Build the casement command and the examples, as well as the library"
+  ${PROJECT_IS_TOP_LEVEL})
 option(CASEMENT_TESTS "Build the tests" OFF)
 set(CASEMENT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -11,15 +13,21 @@ set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
 # Bottom to top: a folder includes only from folders before it.
-foreach(folder core transport store rpc nfsd nvmf client cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+foreach(folder core transport store rpc nfsd nvmf client tirpc cli)
+  if(CASEMENT_PROGRAM OR folder MATCHES "^(core|transport|rpc|client|tirpc)$")
     add_subdirectory(${folder})
   endif()
 endforeach()
+
+add_subdirectory(packaging)
+if(CASEMENT_PROGRAM)
+  add_subdirectory(examples/tirpc)
+endif()
 
 if(CASEMENT_TESTS)
   enable_testing()

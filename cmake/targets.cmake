@@ -2,8 +2,10 @@
 add_library(casement_options INTERFACE)
 target_include_directories(casement_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_include_directories(casement_options SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/generated)
+# Inside another project, whose compiler may know more warnings than ours, they are not errors.
+set(errors $<$<BOOL:${PROJECT_IS_TOP_LEVEL}>:-Werror>)
 target_compile_options(casement_options INTERFACE
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wconversion;-Werror;-Wno-missing-field-initializers>")
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wconversion;${errors};-Wno-missing-field-initializers>")
 # With optimisation, g++ 12 takes the unused half of a std::expected for an uninitialised value.
 target_compile_options(casement_options INTERFACE
   $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>)

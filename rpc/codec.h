@@ -88,6 +88,7 @@ class Decoder : Pinned {
   }
   [[nodiscard]] bool get(uint32_t& word) { return get(xdr_u_int32_t, word); }
   ConstBytes rest() const;
+  ConstBytes message() const { return message_; }
 
  private:
   friend bool_t(::xdr_bulk_view)(XDR*, bulk_view*);

@@ -26,6 +26,8 @@ Task<bool> Responder::dispatch(Call& call) {
 }
 
 Task<Outcome> Responder::route(Call& call, VersionRange& versions) {
+  if (service.options.relay != nullptr && !denied)
+    co_return co_await service.options.relay->serve(call);
   const Procedure& procedure = call.header.procedure;
   for (Program* program : service.programs) {
     if (program->number != procedure.program) continue;

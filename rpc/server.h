@@ -19,6 +19,8 @@ struct ServerOptions {
   uint32_t max_credits = 128;  // calls in flight on one connection
   size_t max_connections = 4096;
   uint32_t inline_bytes = 4096;  // the largest RDMA Send: 1024 to 4096, in steps of 1024
+  // If set, it gets every call, procedure 0 included, and may write the reply's header itself.
+  Program* relay = nullptr;
 };
 
 // Serves programs on any number of listeners, and spreads connections over the lanes. It belongs to

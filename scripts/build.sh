@@ -12,5 +12,5 @@ build() {
   ninja -C "$1" -j "$(nproc)" "${quiet[@]}" "$2"
 }
 
-# Makes build/casement.
-build_release() { build build casement -DCMAKE_BUILD_TYPE=Release -DCASEMENT_SANITIZE=; }
+# Makes build/casement, the library and the examples.
+build_release() { build build all -DCMAKE_BUILD_TYPE=Release -DCASEMENT_SANITIZE=; }

@@ -20,6 +20,7 @@ declare -A packages=(
     pkg-config
     rpcsvc-proto"
   [test]="
+    git
     libgmock-dev
     libgtest-dev
     libnfs-dev
