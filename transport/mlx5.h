@@ -4,7 +4,7 @@
 
 #include "transport/device.h"
 
-struct mlx5dv_mkey;
+struct mlx5dv_mkey;  // NOLINT(readability-identifier-naming): rdma-core's
 
 // What mlx5's direct verbs add: keys that a work request programs, and queue pairs that can post
 // it.
