@@ -32,11 +32,9 @@ Result<Open*> Files::find(Scope& scope, nfs::File file, uint32_t access) {
   return found->second.get();
 }
 
-Result<> Files::check_locks_kept(const Open& open) {
-  if (!open.lost_lock) return {};
-  return fail(EIO,
-              "the server dropped this file's locks, so others may have changed it; open and "
-              "lock it again");
+Result<> Files::require_locks(Scope& scope, const Open& open) {
+  scope.locks_lost = &open.lost_lock;
+  return open.lost_lock ? scope.check() : Result<>();
 }
 
 nfs::Opened Files::admit(const Scope& scope, const Created& created, uint32_t access) {
@@ -100,6 +98,7 @@ Task<Result<>> Files::close(nfs::File file) {
   if (found == opens_.end()) co_return fail(EBADF);
   const std::unique_ptr<Open> open = std::move(found->second);
   opens_.erase(found);
+  const Users::Use use(closing_);
   Inode& inode = *open->inode;
   co_await open->calls.gone();
   if ((open->access & kForWriting) != 0) co_await commit(inode);
@@ -120,6 +119,7 @@ Task<Result<>> Files::close(nfs::File file) {
 
 Task<> Files::close_all() {
   while (!opens_.empty()) (void)co_await close(opens_.begin()->first);
+  co_await closing_.gone();
 }
 
 Task<Result<Attributes>> Files::attributes(Scope& scope, const Handle& file) {
@@ -142,7 +142,7 @@ Task<Result<Attributes>> Files::change(Scope& scope, const Handle& file, const C
 Task<Result<Attributes>> Files::change(Scope& scope, nfs::File file, const Changes& changes) {
   const Result<Open*> open = find(scope, file, changes.size ? uint32_t{kForWriting} : 0);
   CO_TRY(open);
-  if (changes.size) CO_TRY(check_locks_kept(**open));
+  if (changes.size) CO_TRY(require_locks(scope, **open));
   const Users::Use use((*open)->calls);
   Inode& inode = *(*open)->inode;
   if (must_follow_writes(changes)) co_await commit(inode);

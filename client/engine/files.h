@@ -39,7 +39,8 @@ class Files : Pinned {
  private:
   // Also gives the scope the opener's credentials, unless it has its own.
   Result<Open*> find(Scope& scope, nfs::File file, uint32_t access = 0);
-  static Result<> check_locks_kept(const Open& open);
+  // Fails, now or before any later sending, if the server has dropped the file's locks.
+  static Result<> require_locks(Scope& scope, const Open& open);
   nfs::Opened admit(const Scope& scope, const Created& created, uint32_t access);
   Task<Result<nfs::Opened>> finish_opening(Scope& scope, nfs::Opened opened, int flags);
 
@@ -70,6 +71,7 @@ class Files : Pinned {
   Dialect& dialect_;
   const nfs::Connection& limits_;
   std::unordered_map<nfs::File, std::unique_ptr<Open>> opens_;
+  Users closing_;
   uint64_t last_file_ = 0;
 };
 

@@ -51,7 +51,7 @@ Task<Result<size_t>> Files::read(Scope& scope, nfs::File file, Bytes into, uint6
   Inode& inode = *(*open)->inode;
   while (true) {
     if (in_doubt(inode)) co_await commit(inode);
-    CO_TRY(check_locks_kept(**open));
+    CO_TRY(require_locks(scope, **open));
     const bool at_risk = !inode.backlog.empty();
     const uint64_t reconnections = link_.reconnections();
     uint64_t end = offset + into.size();
@@ -61,7 +61,7 @@ Task<Result<size_t>> Files::read(Scope& scope, nfs::File file, Bytes into, uint6
                         end);
     };
     CO_TRY(co_await in_parallel(count_pieces(into.size(), limits_.read_bytes), piece));
-    CO_TRY(check_locks_kept(**open));
+    CO_TRY(require_locks(scope, **open));
     // A restarted server may have answered from before this client's writes.
     if (!at_risk || reconnections == link_.reconnections()) co_return end - offset;
   }
@@ -86,7 +86,7 @@ Task<Result<>> Files::write(Scope& scope, nfs::File file, ConstBytes data, uint6
                             Stability stability) {
   const Result<Open*> open = find(scope, file, kForWriting);
   CO_TRY(open);
-  CO_TRY(check_locks_kept(**open));
+  CO_TRY(require_locks(scope, **open));
   if (offset > limits_.file_bytes || data.size() > limits_.file_bytes - offset) {
     co_return fail(EFBIG);
   }
@@ -103,7 +103,7 @@ Task<Result<>> Files::write(Scope& scope, nfs::File file, ConstBytes data, uint6
     co_await commit(inode);
     if ((*open)->lost_writes) co_return std::unexpected(*(*open)->lost_writes);
   }
-  co_return check_locks_kept(**open);
+  co_return require_locks(scope, **open);
 }
 
 Task<Result<>> Files::write_piece(Scope& scope, Inode& inode, ConstBytes data, uint64_t offset,
@@ -137,7 +137,7 @@ void Files::retain(const Scope& scope, Inode& inode, ConstBytes data, uint64_t o
                    uint64_t verifier) {
   if (inode.backlog.empty()) {
     inode.backlog_since = Loop::current().now();
-    inode.may_rewrite = true;
+    inode.backlog_unguarded = false;
   }
   const auto copy = std::make_shared<Backlog::Copy>(commons_.retained, data, scope.credentials);
   inode.backlog.add(offset, {copy, copy->bytes, verifier});
@@ -201,10 +201,6 @@ Task<Result<>> Files::rewrite(Inode& inode, uint64_t verifier, Stability stabili
   // New writes wait, so that old data cannot land on top of them.
   inode.rewriting = true;
   co_await inode.writes.gone();
-  if (!inode.may_rewrite) {
-    co_return fail(EIO,
-                   "the server lost writes, and the locks that covered them; write them again");
-  }
   std::vector<std::pair<uint64_t, Backlog::Extent>> lost;
   for (const auto& [offset, extent] : inode.backlog.extents()) {
     if (extent.verifier != verifier || stability == Stability::kStable) {
@@ -220,6 +216,7 @@ Task<Result<>> Files::rewrite(Inode& inode, uint64_t verifier, Stability stabili
 Task<Result<>> Files::rewrite_extent(Inode& inode, uint64_t offset, Backlog::Extent extent,
                                      Stability stability) {
   Scope scope(commons_.scopes, extent.copy->writer);
+  scope.locks_lost = &inode.backlog_unguarded;
   for (ConstBytes rest = extent.data; !rest.empty();) {
     const Result<Written> written = co_await dialect_.write(scope, inode, rest, offset, stability);
     CO_TRY(written);

@@ -34,7 +34,7 @@ Task<Result<>> Files::lock(Scope& scope, nfs::File file, Lock lock) {
   CO_TRY(open);
   CO_TRY(normalise(lock));
   const bool unlocking = lock.type == LockType::kUnlock;
-  if (!unlocking) CO_TRY(check_locks_kept(**open));
+  if (!unlocking) CO_TRY(require_locks(scope, **open));
   const Users::Use use((*open)->calls);
   Inode& inode = *(*open)->inode;
   if (unlocking && !inode.holders.contains(lock.owner)) co_return Result<>();
@@ -102,6 +102,7 @@ Task<Result<>> Files::wait_for_lock(Scope& scope, nfs::File file, Lock lock) {
     const Result<> result = co_await this->lock(scope, file, lock);
     if (result || result.error().code != EAGAIN) co_return result;
     scope.obstacle = "another owner holds the lock";
+    scope.locks_lost = nullptr;  // the file may close meanwhile
     CO_TRY(co_await scope.back_off(attempt));
   }
 }

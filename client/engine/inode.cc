@@ -56,7 +56,7 @@ bool Inode::has_locks() const {
 void Inode::lose_locks() {
   if (has_locks()) {
     for (Open& open : opens) open.lost_lock |= open.took_lock;
-    may_rewrite = backlog.empty();
+    backlog_unguarded = !backlog.empty();
   }
   for (auto& [owner, holder] : holders) {
     holder.locks.clear();

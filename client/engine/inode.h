@@ -68,7 +68,7 @@ struct Inode : Pinned {
   Semaphore commit_turn{1};
   bool commit_planned = false;
   bool rewriting = false;
-  bool may_rewrite = true;
+  bool backlog_unguarded = false;  // its locks are gone, so it must not be written again
   Condition rewritten;
   // When the backlog began or was last checked, and the link's reconnections() at that time.
   Clock::time_point backlog_since;

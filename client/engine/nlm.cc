@@ -1,32 +1,19 @@
 #include "client/engine/nlm.h"
 
 #include <fmt/core.h>
+#include <rpc/nlm4.h>
 
 #include <algorithm>
+#include <bit>
 #include <set>
 
 namespace casement::client::engine {
 namespace {
 
-// WIRE-BEGIN
-constexpr uint32_t NLM_PROG = 100021, NLM4_VERS = 4, NLMPROC4_TEST = 1, NLMPROC4_LOCK = 2,
-                   NLMPROC4_UNLOCK = 4;
-enum : uint32_t {
-  NLM4_GRANTED,
-  NLM4_DENIED,
-  NLM4_DENIED_NOLOCKS,
-  NLM4_BLOCKED,
-  NLM4_DENIED_GRACE_PERIOD,
-  NLM4_DEADLCK,
-  NLM4_ROFS,
-  NLM4_STALE_FH,
-  NLM4_FBIG
-};
-// WIRE-END
-
 constexpr auto kWatchPeriod = std::chrono::milliseconds(500);
 constexpr unsigned kWatchesPerPing = 10;
 constexpr size_t kIdleOwnersKept = 1024;
+constexpr int kFirstBoot = 1;  // as statd counts: an identity never sees a second
 
 Result<> outcome_of(uint32_t status) {
   switch (status) {
@@ -57,16 +44,16 @@ Task<Result<>> Nlm::find_service(Scope& scope) {
     CO_TRY(scope.check());
     Scope probe(commons_.scopes, scope.credentials);
     probe.reconnects = false;
-    const Result<> beside = co_await neighbour_.ping(probe, NLM_PROG, NLM4_VERS);
+    const Result<> beside = co_await neighbour_.ping(probe, NLM_PROGRAM, NLM_V4);
     if (beside) {
       service_ = &neighbour_;
       break;
     }
     if (listed_ == nullptr) {
       listed_ = &commons_.add_link(neighbour_.target().options.server, rpc::Protocol::kTcp, 1,
-                                   rpc::Procedure{NLM_PROG, NLM4_VERS});
+                                   rpc::Procedure{NLM_PROGRAM, NLM_V4});
     }
-    const Result<> listed = co_await listed_->ping(probe, NLM_PROG, NLM4_VERS);
+    const Result<> listed = co_await listed_->ping(probe, NLM_PROGRAM, NLM_V4);
     if (listed) {
       service_ = listed_;
     } else if (beside.error().code == EPROTONOSUPPORT) {
@@ -104,37 +91,33 @@ Task<Result<Nlm::Answer>> Nlm::ask(Scope& scope, Verb verb, const Handle& file, 
   const int32_t process_id = process_id_of(lock.owner);
   const std::string owner = fmt::format("{}@{}", process_id, commons_.identity);
   Answer answer;
-  // CODEC-BEGIN
+  const nlm4_lock range{rpc::view_of(commons_.identity),
+                        rpc::view_of(file.bytes()),
+                        rpc::view_of(owner),
+                        process_id,
+                        lock.offset,
+                        lock.length};
+  const bool exclusive = lock.type == LockType::kWrite;
   const auto put = [&](rpc::Encoder& call, ConstBytes) {
-    call.put(0);
-    if (procedure == NLMPROC4_LOCK) call.put(0);
-    if (procedure != NLMPROC4_UNLOCK) call.put(lock.type == LockType::kWrite ? 1 : 0);
-    for (const std::string_view text :
-         {std::string_view(commons_.identity), file.bytes(), std::string_view(owner)})
-      call.put(xdr_bytes_view, rpc::view_of(text));
-    call.put(xdr_int32_t, process_id);
-    call.put(xdr_uint64_t, lock.offset);
-    call.put(xdr_uint64_t, lock.length);
-    if (procedure != NLMPROC4_LOCK) return;
-    call.put(verb == Verb::kReclaim ? 1 : 0);
-    call.put(1);
+    if (procedure == NLMPROC4_TEST) call.put(xdr_nlm4_testargs, {{}, exclusive, range});
+    if (procedure == NLMPROC4_UNLOCK) call.put(xdr_nlm4_unlockargs, {{}, range});
+    if (procedure == NLMPROC4_LOCK) {
+      call.put(xdr_nlm4_lockargs,
+               {{}, false, exclusive, range, verb == Verb::kReclaim, kFirstBoot});
+    }
   };
   const auto get = [&](rpc::Decoder& reply) -> Result<> {
-    bytes_view view{};
-    if (!reply.get(xdr_bytes_view, view) || !reply.get(answer.status))
-      return bad_reply("is malformed");
+    nlm4_res result{};
+    if (!reply.get(xdr_nlm4_res, result)) return bad_reply("is malformed");
+    answer.status = std::bit_cast<uint32_t>(result.stat);
     if (verb != Verb::kTest || answer.status != NLM4_DENIED) return {};
-    uint32_t exclusive = 0;
-    uint32_t holder = 0;
-    Lock& other = answer.conflict.emplace();
-    if (!reply.get(exclusive) || !reply.get(holder) || !reply.get(xdr_bytes_view, view) ||
-        !reply.get(xdr_uint64_t, other.offset) || !reply.get(xdr_uint64_t, other.length))
-      return bad_reply("is malformed");
-    other.type = exclusive != 0 ? LockType::kWrite : LockType::kRead;
+    nlm4_holder holder{};
+    if (!reply.get(xdr_nlm4_holder, holder)) return bad_reply("is malformed");
+    answer.conflict = Lock{holder.exclusive != 0 ? LockType::kWrite : LockType::kRead,
+                           holder.l_offset, holder.l_len};
     return {};
   };
-  // CODEC-END
-  Request request{{NLM_PROG, NLM4_VERS, procedure}, put, get, {.results = 3 * kKiB}};
+  Request request{{NLM_PROGRAM, NLM_V4, procedure}, put, get, {.results = 3 * kKiB}};
   request.needs_outcome = verb != Verb::kTest;
   CO_TRY(co_await service_->call(scope, request));
   co_return answer;
@@ -175,7 +158,7 @@ Task<> Nlm::maintain(Scope& scope) {
     const bool any_locks = std::ranges::any_of(commons_.inodes.all(), &Inode::has_locks);
     // A machine that has crashed closes no connections, so only a call finds out.
     if (any_locks && (!service_->intact() || watches % kWatchesPerPing == 0)) {
-      (void)co_await service_->ping(scope, NLM_PROG, NLM4_VERS);
+      (void)co_await service_->ping(scope, NLM_PROGRAM, NLM_V4);
     }
     const uint64_t reconnections = service_->reconnections();
     if (std::exchange(reconnections_seen_, reconnections) == reconnections) continue;

@@ -44,6 +44,11 @@ void Scope::abandon(Error why) {
 
 Result<> Scope::check() const {
   if (abandoned_) return std::unexpected(*abandoned_);
+  if (locks_lost != nullptr && *locks_lost) {
+    return fail(EIO,
+                "the server dropped this file's locks, so others may have changed it; open and "
+                "lock it again");
+  }
   return {};
 }
 

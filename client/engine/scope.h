@@ -40,7 +40,9 @@ class Scope : public ListHook, Pinned {
   rpc::Credentials credentials;
   bool credentials_given = false;
   bool reconnects = true;  // if not, the first loss of a connection fails the work
-  std::string obstacle;    // why the work is waiting, for the message of a time-out
+  // If set, nothing more is sent once it turns true: the locks that guard the work are gone.
+  const bool* locks_lost = nullptr;
+  std::string obstacle;  // why the work is waiting, for the message of a time-out
   std::function<void(const Error&)> answer;  // none for the client's own work
 
  private:
