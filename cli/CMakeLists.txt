@@ -1,4 +1,4 @@
-casement_library(cli casement_client casement_nfsd casement_nvmf CLI11::CLI11)
+casement_library(cli casement_fuse casement_nfsd casement_nvmf CLI11::CLI11)
 
 add_executable(casement main.cc)
 target_link_libraries(casement PRIVATE casement_cli PkgConfig::rdma)

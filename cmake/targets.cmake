@@ -32,9 +32,16 @@ endfunction()
 casement_precompile(casement_headers)
 
 # casement_library(NAME DEPENDENCY...): the current folder's sources, as casement_NAME.
+# A subfolder with a CMakeLists.txt is a library of its own.
 function(casement_library name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  file(GLOB other_libraries */CMakeLists.txt)
+  foreach(library ${other_libraries})
+    cmake_path(GET library PARENT_PATH folder)
+    file(GLOB_RECURSE theirs ${folder}/*.cc)
+    list(REMOVE_ITEM sources ${theirs})
+  endforeach()
   add_library(casement_${name} STATIC ${sources})
   target_link_libraries(casement_${name} PUBLIC casement_options ${ARGN})
   target_precompile_headers(casement_${name} REUSE_FROM casement_headers)

@@ -8,6 +8,7 @@ declare -A packages=(
     libboost-dev
     libcli11-dev
     libfmt-dev
+    libfuse3-dev
     libibverbs-dev
     libisal-dev
     librdmacm-dev
@@ -20,6 +21,7 @@ declare -A packages=(
     pkg-config
     rpcsvc-proto"
   [test]="
+    fuse3
     git
     libgmock-dev
     libgtest-dev

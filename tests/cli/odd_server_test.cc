@@ -1,8 +1,8 @@
 #include <arpa/inet.h>
 
-#include "tests/client/rig.h"
+#include "tests/cli/rig.h"
 
-namespace casement::client {
+namespace casement::cli {
 namespace {
 
 // The words that follow the file handle in READ and WRITE.
@@ -67,11 +67,8 @@ TEST_F(OddServerTest, RetriesWhatIsPutOffButNotForEver) {
   expect_round_trip(rdma("/file"), 50'000);
   EXPECT_EQ(nfs.calls(NFSPROC3_READ), 3);
 
-  const auto session = block_on(Session::open(parse_url(tcp("/")).value())).value();
-  const Nfs3 hasty(session->connection(), {}, std::chrono::milliseconds(20));
-  nfs.answer(NFSPROC3_GETATTR, {NFS3ERR_JUKEBOX});
-  EXPECT_EQ(block_on(hasty.attributes({})).error().code, ETIMEDOUT);
-  block_on(session->close());
+  nfs.answer(NFSPROC3_LOOKUP, {NFS3ERR_JUKEBOX, 0});
+  EXPECT_THAT(ls(tcp("/file") + "&timeout=1"), testing::ContainsRegex("time|answer"));
 }
 
 TEST_F(OddServerTest, RewritesWhenTheVerifierChanges) {
@@ -91,7 +88,7 @@ TEST_F(OddServerTest, GivesUpOnAServerThatKeepsLosingData) {
   EXPECT_THAT(names_in(remote), testing::IsEmpty());
 }
 
-TEST_F(OddServerTest, AStreamIsWrittenStablyAsItCannotBeReread) {
+TEST_F(OddServerTest, AStreamIsWrittenAgainThoughItCannotBeReread) {
   nfs.on(NFSPROC3_WRITE,
          [](rpc::Call& call) { return argument(call, kStable) == UNSTABLE && lose_write(call); });
   ASSERT_EQ(cp("/proc/version", tcp("/")), "");
@@ -116,20 +113,18 @@ TEST_F(OddServerTest, AsksForWhatAReplyLeavesOut) {
 
 TEST_F(OddServerTest, AListingStartsAgainAfterABadCookie) {
   put_file(remote / "file", "");
-  nfs.answer(NFSPROC3_READDIR, {NFS3ERR_BAD_COOKIE, 0}, 2);
+  nfs.answer(NFSPROC3_READDIRPLUS, {NFS3ERR_BAD_COOKIE, 0}, 2);
   EXPECT_EQ(ls(tcp("/")), "file\n");
 }
 
-TEST_F(OddServerTest, AnEndlessListingIsCutOff) {
-  nfs.on(NFSPROC3_READDIR, [cookie = 0U](rpc::Call& call) mutable {
-    for (const uint32_t word : Words{NFS3_OK, 0, 0, 0, 1, 0, 0, 0, 0, ++cookie, 0, 0}) {
-      call.results.put(word);
-    }
-    return true;
-  });
-  const auto session = block_on(Session::open(parse_url(tcp("/")).value())).value();
-  EXPECT_EQ(block_on(session->nfs().list({}, 1000)).error().code, E2BIG);
-  block_on(session->close());
+TEST_F(OddServerTest, AListedNameCannotLeadACopyElsewhere) {
+  const Words entry{1, 0, 9, 4, 0x2e2e2f78, 0, 1, 0, 0};  // ../x
+  Words listing{NFS3_OK, 0, 0, 0};
+  listing.insert(listing.end(), entry.begin(), entry.end());
+  listing.insert(listing.end(), {0, 1});
+  nfs.answer(NFSPROC3_READDIRPLUS, listing);
+  EXPECT_THAT(cp(tcp("/"), local / "copy", {.recursive = true}), HasSubstr("name"));
+  EXPECT_THAT(names_in(local), testing::IsEmpty());
 }
 
 struct BadReply {
@@ -185,11 +180,11 @@ TEST_F(OddServerTest, ABadReplyFailsADownloadAndLeavesNoFile) {
 
 TEST_F(OddServerTest, ABadReplyFailsAListing) {
   const std::vector<BadReply> replies = {
-      {NFSPROC3_READDIR, {NFS3_OK, 0, 0, 0, 0, 0}, "does not advance"},
-      {NFSPROC3_READDIR, {NFS3_OK, 0, 0, 0, 1, 0, 0, 0, 0, 7, 0, 0}, "does not advance"},
-      {NFSPROC3_READDIR, {NFS3_OK, 0, 0, 0, 1, 0, 0, 99}, "malformed"},
-      {NFSPROC3_READDIR, {NFS3_OK, 0, 0, 0}, "malformed"},
-      {NFSPROC3_READDIR, {NFS3ERR_BAD_COOKIE, 0}, "keeps changing"}};
+      {NFSPROC3_READDIRPLUS, {NFS3_OK, 0, 0, 0, 0, 0}, "does not advance"},
+      {NFSPROC3_READDIRPLUS, {NFS3_OK, 0, 0, 0, 1, 0, 0, 0, 0, 7, 0, 0}, "does not advance"},
+      {NFSPROC3_READDIRPLUS, {NFS3_OK, 0, 0, 0, 1, 0, 0, 99}, "malformed"},
+      {NFSPROC3_READDIRPLUS, {NFS3_OK, 0, 0, 0}, "malformed"},
+      {NFSPROC3_READDIRPLUS, {NFS3ERR_BAD_COOKIE, 0}, "keeps changing"}};
   for (const BadReply& reply : replies) {
     nfs.answer(reply.procedure, reply.words);
     EXPECT_THAT(ls(tcp("/")), HasSubstr(reply.message));
@@ -203,4 +198,4 @@ TEST_F(OddServerTest, ABadReplyFailsAListing) {
 }
 
 }  // namespace
-}  // namespace casement::client
+}  // namespace casement::cli

@@ -1,6 +1,6 @@
-#include "tests/client/rig.h"
+#include "tests/cli/rig.h"
 
-namespace casement::client {
+namespace casement::cli {
 namespace {
 
 class PathTest : public Rig {
@@ -43,16 +43,16 @@ TEST_F(PathTest, FollowsSymlinksInsideTheExport) {
   fs::create_symlink("../../relative/file", remote / "a/b/up");
   fs::create_symlink(remote / "a", remote / "a/b/absolute");
   EXPECT_EQ(ls(tcp("/relative/..")), "b\n");
-  EXPECT_EQ(ls(rdma("/relative/up")), "up\n");
+  EXPECT_EQ(ls(rdma("/relative/up")), rdma("/relative/up") + "\n");
   EXPECT_EQ(ls(tcp(remote.native() + "/relative/absolute")), "b\n");
 }
 
 TEST_F(PathTest, SaysWhyAPathLeadsNowhere) {
   fs::create_symlink("loop", remote / "loop");
   fs::create_symlink(local, remote / "outside");
-  EXPECT_THAT(ls(tcp("/loop")), HasSubstr("Too many levels"));
+  EXPECT_THAT(ls(tcp("/loop/")), HasSubstr("Too many levels"));
   EXPECT_THAT(ls(tcp("/a/../..")), HasSubstr("leads out of the export"));
-  EXPECT_THAT(ls(tcp(remote.native() + "/outside")), HasSubstr("leads out of the export"));
+  EXPECT_THAT(ls(tcp(remote.native() + "/outside/")), HasSubstr("leads out of the export"));
   EXPECT_THAT(ls(tcp("/a/b/file/")), HasSubstr("Not a directory"));
   EXPECT_THAT(ls(tcp("/a/b/file/..")), HasSubstr("Not a directory"));
   EXPECT_THAT(ls(tcp("/" + std::string(256, 'n'))), HasSubstr("too long"));
@@ -67,9 +67,9 @@ TEST_F(PathTest, ListsALargeDirectoryInOrder) {
     expected += name + "\n";
   }
   EXPECT_TRUE(ls(tcp("/a")) == expected + "b\n");
-  EXPECT_GT(nfs.calls(NFSPROC3_READDIR), 2);
+  EXPECT_GT(nfs.calls(NFSPROC3_READDIRPLUS), 2);
   EXPECT_TRUE(ls(rdma("/a")) == expected + "b\n");
 }
 
 }  // namespace
-}  // namespace casement::client
+}  // namespace casement::cli

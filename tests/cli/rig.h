@@ -10,8 +10,7 @@
 #include <map>
 #include <random>
 
-#include "client/copy.h"
-#include "client/session.h"
+#include "cli/shell/commands.h"
 #include "nfsd/v3/mount_program.h"
 #include "nfsd/v3/nfs_program.h"
 #include "rpc/server.h"
@@ -20,10 +19,11 @@
 #include "tests/fabric/fabric.h"
 #include "transport/lanes.h"
 
-namespace casement::client {
+namespace casement::cli {
 
 namespace fs = std::filesystem;
 using testing::HasSubstr;
+using Names = std::vector<std::string>;
 using Words = std::vector<uint32_t>;
 
 inline std::string random_text(size_t size) {
@@ -107,7 +107,7 @@ struct Folders {
   fs::path remote;
 };
 
-// Our server on loopback TCP and on the fabric, exporting `remote`.
+// Our NFSv3 server on loopback TCP and on the fabric, exporting `remote`.
 class Rig : public testing::Test, public Folders {
  public:
   // The fabric's ports are its own, so RDMA can take the default one.
@@ -122,32 +122,26 @@ class Rig : public testing::Test, public Folders {
   ~Rig() override { block_on(server->drain()); }
 
   std::string tcp(std::string_view path) const {
-    return fmt::format("nfs://127.0.0.1:{}{}", port, path);
+    return fmt::format("nfs://127.0.0.1:{}{}?vers=3", port, path);
   }
   std::string rdma(std::string_view path, std::string_view strategy = "auto") const {
-    return fmt::format("nfs://127.0.0.1{}?reg={}&mountport={}", path, strategy, port);
+    return fmt::format("nfs://127.0.0.1{}?vers=3&reg={}&mountport={}", path, strategy, port);
   }
 
-  // The error's message, or nothing.
-  static std::string cp(const std::string& source, const std::string& target) {
-    Copy copy;
-    Result<> result = block_on(copy.open(source, target));
-    if (result) result = block_on(copy.run());
-    block_on(copy.close());
-    return result ? "" : result.error().message();
+  // What a command prints, and its complaints.
+  static std::string words_of(const std::function<void(const Console&)>& command) {
+    std::string words;
+    command({[&](std::string_view text) { words += text; },
+             [&](const Error& error) { words += error.message(); }});
+    return words;
   }
-
-  // A line for each name, or the error's message.
-  static std::string ls(const std::string& text) {
-    const Url url = parse_url(text).value();
-    const auto session = block_on(Session::open(url));
-    if (!session) return session.error().message();
-    const Result<Names> names = block_on((*session)->list(url.path));
-    block_on((*session)->close());
-    if (!names) return names.error().message();
-    std::string lines;
-    for (const std::string& name : *names) lines += name + "\n";
-    return lines;
+  static std::string cp(const std::string& source, const std::string& target,
+                        const CopyOptions& options = {}) {
+    return words_of(
+        [&](const Console& console) { copy_files({source, target}, options, console); });
+  }
+  static std::string ls(const std::string& url) {
+    return words_of([&](const Console& console) { list_files({url}, {}, console); });
   }
 
   void expect_round_trip(const std::string& url, size_t size) const {
@@ -175,4 +169,4 @@ class Rig : public testing::Test, public Folders {
   uint16_t port = 0;
 };
 
-}  // namespace casement::client
+}  // namespace casement::cli

@@ -1,8 +1,8 @@
 #include <sys/stat.h>
 
-#include "tests/client/rig.h"
+#include "tests/cli/rig.h"
 
-namespace casement::client {
+namespace casement::cli {
 namespace {
 
 using testing::ElementsAre;
@@ -64,17 +64,17 @@ TEST_F(CopyTest, AFileLargerThanThePoolTakesOneCommit) {
 
 TEST_F(CopyTest, KeepsManyCallsInFlight) {
   put_file(local / "source", random_text(8 * kMiB));
-  Copy copy;
-  ASSERT_TRUE(block_on(copy.open(local / "source", rdma("/file", "frmr"))));
-  const uint64_t regions = fabric.counters().live_mrs;
+  std::atomic<uint64_t> regions = 0;
+  const auto progress = [&](uint64_t, auto) {
+    if (regions == 0) regions = fabric.counters().live_mrs;
+  };
   nfs.on(NFSPROC3_WRITE, [&, first = true](rpc::Call&) mutable {
     // Each call in flight holds a region. A client that waits for this reply hangs the test.
     while (first && fabric.counters().live_mrs < regions + 8) std::this_thread::yield();
     return first = false;
   });
-  EXPECT_TRUE(block_on(copy.run()));
-  block_on(copy.close());
-  EXPECT_EQ(copy.copied_bytes(), 8 * kMiB);
+  EXPECT_EQ(cp(local / "source", rdma("/file", "frmr"), {.progress = progress}), "");
+  EXPECT_EQ(fs::file_size(remote / "file"), 8 * kMiB);
 }
 
 TEST_F(CopyTest, CopiesBetweenServersAndIntoDirectories) {
@@ -90,10 +90,11 @@ TEST_F(CopyTest, CopiesBetweenServersAndIntoDirectories) {
 }
 
 TEST_F(CopyTest, PrefersRdmaWhenTheUrlLeavesItOpen) {
-  Copy copy;
-  ASSERT_TRUE(block_on(copy.open("/dev/null", fmt::format("nfs://127.0.0.1/?mountport={}", port))));
-  EXPECT_EQ(copy.description(), "rdma on card0, reg=mw");
-  block_on(copy.close());
+  const std::string url = fmt::format("nfs://127.0.0.1/?mountport={}", port);
+  Copied copied;
+  EXPECT_EQ(words_of([&](const Console& to) { copied = copy_files({"/dev/null", url}, {}, to); }),
+            "");
+  EXPECT_EQ(copied.route, "NFSv3, rdma on card0, reg=mw");
 }
 
 TEST_F(CopyTest, NewFilesTakeTheSourcesModeAndOldOnesKeepTheirs) {
@@ -153,29 +154,26 @@ TEST_F(CopyTest, RefusesWhatIsNotAFile) {
 
 TEST_F(CopyTest, ACancelledCopyLeavesTheOldFile) {
   put_file(remote / "file", "old");
-  Copy copy;
-  Job cancel([&copy] { copy.cancel(); });
-  nfs.on(NFSPROC3_WRITE, [&, first = true](rpc::Call&) mutable {
-    if (first) loop.post(cancel);
-    return first = false;
+  std::stop_source stop;
+  nfs.on(NFSPROC3_WRITE, [&](rpc::Call&) {
+    stop.request_stop();
+    return false;
   });
   put_file(local / "source", random_text(2 * kMiB));
-  ASSERT_TRUE(block_on(copy.open(local / "source", tcp("/file"))));
-  EXPECT_EQ(block_on(copy.run()).error().code, ECANCELED);
-  block_on(copy.close());
+  EXPECT_THAT(cp(local / "source", tcp("/file"), {.stop = stop.get_token()}), HasSubstr("cancel"));
   EXPECT_EQ(file_text(remote / "file"), "old");
   EXPECT_THAT(names_in(remote), ElementsAre("file"));
 }
 
-TEST_F(CopyTest, ALostConnectionLeavesNoLocalFile) {
+TEST_F(CopyTest, ACopyOutlastsALostConnection) {
   put_file(remote / "file", random_text(3 * kMiB));
-  nfs.on(NFSPROC3_READ, [this](rpc::Call&) {
-    fabric.break_all_connections();
-    return false;
+  nfs.on(NFSPROC3_READ, [this, first = true](rpc::Call&) mutable {
+    if (first) fabric.break_all_connections();
+    return first = false;
   });
-  EXPECT_THAT(cp(rdma("/file"), local / "back"), HasSubstr("cannot read 127.0.0.1:/file"));
-  EXPECT_THAT(names_in(local), testing::IsEmpty());
+  EXPECT_EQ(cp(rdma("/file"), local / "back"), "");
+  EXPECT_TRUE(file_text(local / "back") == file_text(remote / "file"));
 }
 
 }  // namespace
-}  // namespace casement::client
+}  // namespace casement::cli

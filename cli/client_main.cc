@@ -1,0 +1,174 @@
+#include "cli/client_main.h"
+
+#include <sys/stat.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "cli/copy_terminal.h"
+#include "cli/serve_process.h"
+#include "client/fuse/mount.h"
+#include "core/log.h"
+
+namespace casement::cli {
+namespace {
+
+constexpr const char* kUrlHelp =
+    "A URL is nfs://HOST[:PORT]/PATH?OPTION=VALUE&... Quote it for the shell. Its options:\n"
+    "  vers=3|4|4.1|4.2               default: the newest that the server has\n"
+    "  proto=rdma|tcp                 default: TCP with a PORT; else RDMA, then TCP\n"
+    "  reg=auto|mw|mw1|frmr|global    how RDMA exposes memory; implies proto=rdma\n"
+    "  nconnect=N                     connections to the server; default 1\n"
+    "  mountport=N                    the TCP port of the server's MOUNT service\n"
+    "  timeout=SECONDS                for each call; default 60, or none on a mount";
+
+// A command under construction. `run` is given its operands and options once they are parsed.
+template <class Options>
+struct ClientCommand {
+  template <class Run>
+  ClientCommand(CLI::App& parent, const Console& console, const char* name, const char* summary,
+                Run run)
+      : app(*parent.add_subcommand(name, summary)) {
+    // As in the namesakes, -h is not for help.
+    app.set_help_flag("--help", "Print this help message and exit");
+    app.footer(kUrlHelp)->callback([console, run, operands = operands, options = options] {
+      log::set_level(log::Level::kWarning);
+      run(*operands, *options, console);
+    });
+  }
+
+  void takes(const char* name, const char* meaning) const {
+    app.add_option(name, *operands, meaning)->required();
+  }
+
+  CLI::App& app;
+  std::shared_ptr<Operands> operands = std::make_shared<Operands>();
+  std::shared_ptr<Options> options = std::make_shared<Options>();
+};
+
+struct CopyFlags : CopyOptions {
+  bool verbose = false;
+};
+
+void run_cp(const Operands& operands, const CopyFlags& flags, const Console& console) {
+  copy_in_foreground(flags, flags.verbose, console, std::bind_front(copy_files, operands));
+}
+
+void run_mv(const Operands& operands, const CopyOptions& options, const Console& console) {
+  copy_in_foreground(options, false, console, [&](const CopyOptions& given, const Console& to) {
+    move_files(operands, given, to);
+    return Copied();
+  });
+}
+
+void run_ls(const Operands& urls, ListOptions options, const Console& console) {
+  options.long_form |= options.numeric;
+  list_files(urls, options, console);
+}
+
+void run_mount(const Operands& /*none*/, const fuse::MountOptions& options,
+               const Console& console) {
+  prepare_process();
+  console.check(fuse::run_mount(options, [&](const std::string& connection) {
+    console.print(
+        fmt::format("ready {} ({})\n", printable(options.directory), printable(connection)));
+    std::fflush(stdout);
+  }));
+}
+
+void add_copying_commands(CLI::App& app, const Console& console) {
+  const ClientCommand<CopyFlags> cp(app, console, "cp",
+                                    "Copy files to, from or between NFS servers", run_cp);
+  cp.takes("SOURCE_AND_TARGET", "Paths or URLs: the sources, and then a file or directory");
+  cp.app.add_flag("-r,-R,--recursive", cp.options->recursive,
+                  "Copy directories, and symlinks as such");
+  cp.app.add_flag("-p,--preserve", cp.options->preserve,
+                  "Keep modes, times and, if allowed, owners");
+  cp.app.add_flag("-v,--verbose", cp.options->verbose,
+                  "Print the size, rate and transport at the end");
+
+  const ClientCommand<CopyOptions> mv(app, console, "mv",
+                                      "Rename files, or move them to or from a server", run_mv);
+  mv.takes("SOURCE_AND_TARGET", "Paths or URLs: the sources, and then a name or directory");
+
+  const ClientCommand<bool> cat(
+      app, console, "cat", "Write files on an NFS server to standard output",
+      [](const Operands& urls, bool, const Console& to) { concatenate(urls, to); });
+  cat.takes("URL", "Files");
+}
+
+void add_naming_commands(CLI::App& app, const Console& console) {
+  const ClientCommand<RemoveOptions> rm(app, console, "rm", "Remove files on an NFS server",
+                                        remove_files);
+  rm.takes("URL", "What to remove");
+  rm.app.add_flag("-r,-R,--recursive", rm.options->recursive,
+                  "Remove directories with all in them");
+  rm.app.add_flag("-f,--force", rm.options->force, "Ignore what does not exist");
+  rm.app.add_flag("-d,--dir", rm.options->empty_directories, "Remove empty directories");
+
+  const ClientCommand<MakeDirectoryOptions> mkdir(
+      app, console, "mkdir", "Make directories on an NFS server", make_directories);
+  mkdir.takes("URL", "The new directories");
+  mkdir.app.add_flag("-p,--parents", mkdir.options->parents,
+                     "Make missing parents; accept what exists");
+  const auto set_mode = [options = mkdir.options](const std::string& text) {
+    uint32_t& mode = options->mode.emplace();
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), mode, 8);
+    if (error != std::errc() || *end != '\0' || mode > ALLPERMS) {
+      throw CLI::ValidationError("--mode", "give it in octal, such as 750");
+    }
+  };
+  mkdir.app.add_option_function<std::string>("-m,--mode", set_mode, "In octal; ignores the umask");
+}
+
+void add_reporting_commands(CLI::App& app, const Console& console) {
+  const ClientCommand<ListOptions> ls(app, console, "ls", "List directories on an NFS server",
+                                      run_ls);
+  ls.takes("URL", "Directories or files");
+  ls.app.add_flag("-l", ls.options->long_form, "Show modes, owners, sizes and times");
+  ls.app.add_flag("-a,--all", ls.options->all, "Show names that start with a dot");
+  ls.app.add_flag("-A,--almost-all", ls.options->almost_all, "As -a, without . and ..");
+  ls.app.add_flag("-d,--directory", ls.options->directories,
+                  "Show directories, not what is in them");
+  ls.app.add_flag("-h,--human-readable", ls.options->human, "Show sizes as in 1.5K and 20G");
+  ls.app.add_flag("-n,--numeric-uid-gid", ls.options->numeric, "As -l, with owners as numbers");
+
+  const ClientCommand<StatOptions> stat(
+      app, console, "stat", "Show the attributes of files on an NFS server", describe_files);
+  stat.takes("URL", "Files");
+  stat.app.add_flag("-L,--dereference", stat.options->follow, "Follow a symlink");
+  stat.app.add_option_function<std::string>(
+      "-c,--format", [options = stat.options](const std::string& text) { options->format = text; },
+      "A line for each file, such as '%s %n'");
+
+  const ClientCommand<SpaceOptions> df(app, console, "df", "Show the space on an NFS server",
+                                       describe_space);
+  df.takes("URL", "Any file in each file system");
+  df.app.add_flag("-h,--human-readable", df.options->human, "Show sizes as in 1.5K and 20G");
+  df.app.add_flag("-i,--inodes", df.options->inodes, "Count files instead of blocks");
+}
+
+}  // namespace
+
+void add_client_commands(CLI::App& app, bool& failed) {
+  const Console console{
+      [](std::string_view text) { std::fwrite(text.data(), 1, text.size(), stdout); },
+      [&failed](const Error& error) {
+        failed = true;
+        std::fflush(stdout);
+        fmt::print(stderr, "casement: {}\n", printable(error.message()));
+      }};
+
+  const ClientCommand<fuse::MountOptions> mount(
+      app, console, "mount", "Mount a directory of an NFS server, until unmounted or stopped",
+      run_mount);
+  mount.app.add_option("URL", mount.options->url, "A directory")->required();
+  mount.app.add_option("DIR", mount.options->directory, "Where it appears")->required();
+  mount.app.add_flag("--allow-other", mount.options->allow_other,
+                     "Let other users in, each with their own rights on the server");
+  add_copying_commands(app, console);
+  add_naming_commands(app, console);
+  add_reporting_commands(app, console);
+}
+
+}  // namespace casement::cli

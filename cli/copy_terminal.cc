@@ -1,0 +1,124 @@
+#include "cli/copy_terminal.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include <atomic>
+#include <csignal>
+#include <thread>
+
+#include "core/bytes.h"
+#include "core/log.h"
+#include "core/loop.h"
+
+namespace casement::cli {
+namespace {
+
+std::string size_in_units(double bytes) {
+  if (bytes < kKiB) return fmt::format("{:.0f} B", bytes);
+  size_t unit = 0;
+  for (bytes /= kKiB; bytes >= kKiB && unit < 5; bytes /= kKiB) ++unit;
+  return fmt::format("{:.1f} {}iB", bytes, "KMGTPE"[unit]);
+}
+
+double seconds_since(Clock::time_point start) {
+  return std::max(1e-6, std::chrono::duration<double>(Clock::now() - start).count());
+}
+
+// One line of the terminal, about the file that is being copied.
+class ProgressLine {
+ public:
+  void draw(uint64_t copied_bytes, std::optional<uint64_t> total_bytes) {
+    if (copied_bytes == 0) file_start_ = Clock::now();
+    if (drawn_ && seconds_since(*drawn_) < 0.2) return;
+    drawn_ = Clock::now();
+    const auto copied = static_cast<double>(copied_bytes);
+    std::string line = size_in_units(copied);
+    if (const auto total = static_cast<double>(total_bytes.value_or(0)); total > 0) {
+      line += fmt::format(" of {} ({}%)", size_in_units(total), int(100 * copied / total));
+    }
+    line =
+        fmt::format("\r{}, {}/s\033[K", line, size_in_units(copied / seconds_since(file_start_)));
+    std::fputs(line.c_str(), stderr);
+  }
+
+  void erase() {
+    if (std::exchange(drawn_, {})) std::fputs("\r\033[K", stderr);
+  }
+
+ private:
+  Clock::time_point file_start_;
+  std::optional<Clock::time_point> drawn_;
+};
+
+// Turns the first signal to stop into a request to stop, so that the draft is removed. A second one
+// ends the process at once. A handler may not make that request, so it wakes a thread that does.
+class Interruption : Pinned {
+ public:
+  Interruption() {
+    for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+      // nohup, and a shell's background jobs, ask for some to be ignored.
+      struct sigaction action{};
+      sigaction(number, nullptr, &action);
+      if (action.sa_handler == SIG_IGN) continue;
+      // Without SA_RESTART, so that opening a FIFO stops waiting for its other end.
+      action.sa_handler = on_signal;
+      action.sa_flags = static_cast<int>(SA_RESETHAND);
+      sigaction(number, &action, nullptr);
+    }
+  }
+  // Dies of the signal, if one came, so that a shell's loop stops too.
+  ~Interruption() {
+    eventfd_write(doorbell_, 1);
+    if (caught_ != 0) std::raise(caught_);
+  }
+
+  std::stop_token token() const { return stop_.get_token(); }
+  static bool came() { return caught_ != 0; }
+
+ private:
+  static void on_signal(int number) {
+    caught_ = number;
+    eventfd_write(doorbell_, 1);
+  }
+
+  void relay() {
+    pollfd rung{doorbell_, POLLIN};
+    while (poll(&rung, 1, -1) < 0 && errno == EINTR) continue;
+    stop_.request_stop();
+  }
+
+  static inline std::atomic<int> caught_ = 0;
+  static inline std::atomic<int> doorbell_ = -1;
+  Fd doorbell_owner_{doorbell_ = eventfd(0, EFD_CLOEXEC)};
+  std::stop_source stop_;
+  std::jthread relay_{[this] { relay(); }};
+};
+
+}  // namespace
+
+void copy_in_foreground(CopyOptions options, bool verbose, const Console& console,
+                        const std::function<Copied(const CopyOptions&, const Console&)>& copy) {
+  std::signal(SIGXFSZ, SIG_IGN);  // so that `ulimit -f` is an error like any other
+  const Interruption interruption;
+  options.stop = interruption.token();
+  ProgressLine line;
+  if (isatty(STDERR_FILENO) != 0) options.progress = std::bind_front(&ProgressLine::draw, &line);
+  bool failed = false;
+  const auto complain = [&](const Error& error) {
+    failed = true;
+    line.erase();
+    if (!Interruption::came()) console.complain(error);
+  };
+  const Clock::time_point start = Clock::now();
+  const Copied copied = copy(options, {console.print, complain});
+  line.erase();
+  if (!verbose || failed) return;
+  // Standard output may be where the copy went.
+  const auto bytes = static_cast<double>(copied.bytes);
+  const double seconds = seconds_since(start);
+  fmt::print(stderr, "copied {} in {:.2f} s, {}/s ({})\n", size_in_units(bytes), seconds,
+             size_in_units(bytes / seconds), printable(copied.route));
+}
+
+}  // namespace casement::cli

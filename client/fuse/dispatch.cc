@@ -1,0 +1,87 @@
+#include "client/fuse/dispatch.h"
+
+#include "client/fuse/operations.h"
+
+namespace casement::fuse {
+namespace {
+
+// Asynchronous reads and writes in the kernel's queue; its default is 12.
+constexpr unsigned kMostBackgroundRequests = 256;
+
+// What libfuse points to lasts only until its callback returns.
+std::string copy_of(const char* text) { return text; }
+template <class T>
+T copy_of(T* pointer) {
+  return pointer != nullptr ? *pointer : T{};
+}
+template <class T>
+T copy_of(T value) {
+  return value;
+}
+
+FileSystem& file_system_of(fuse_req_t raw) {
+  return *static_cast<FileSystem*>(fuse_req_userdata(raw));
+}
+
+template <auto kOperation, class... Arguments>
+Task<> serve(fuse_req_t raw, Arguments... arguments) {
+  Request request(file_system_of(raw), raw);
+  nfs::Result<> outcome = refuse(ENOTCONN);
+  if (!request.fs.closing) outcome = co_await kOperation(request, std::move(arguments)...);
+  request.finish(outcome);
+}
+
+template <auto kOperation, class... Arguments>
+void start(fuse_req_t raw, Arguments... arguments) {
+  file_system_of(raw).tasks.spawn(serve<kOperation>(raw, copy_of(arguments)...));
+}
+
+void initialise(void* file_system, fuse_conn_info* kernel) {
+  kernel->max_write = kMostRequestBytes;
+  kernel->max_background = kMostBackgroundRequests;
+  kernel->congestion_threshold = kMostBackgroundRequests;
+  static_cast<FileSystem*>(file_system)->initialised = true;
+}
+
+}  // namespace
+
+fuse_lowlevel_ops operations() {
+  fuse_lowlevel_ops table{};
+  table.init = initialise;
+  table.forget = [](fuse_req_t raw, fuse_ino_t number, uint64_t lookups) {
+    file_system_of(raw).inodes.forget(number, lookups);
+    fuse_reply_none(raw);
+  };
+  table.lookup = start<look_up>;
+  table.mknod = start<make_node>;
+  table.mkdir = start<make_directory>;
+  table.symlink = start<make_symlink>;
+  table.link = start<make_link>;
+  table.unlink = start<remove_name>;
+  table.rmdir = start<remove_directory>;
+  table.rename = start<move_name>;
+  table.getattr = start<get_attributes>;
+  table.setattr = start<set_attributes>;
+  table.access = start<check_access>;
+  table.readlink = start<read_link>;
+  table.statfs = start<get_space>;
+  table.opendir = start<open_directory>;
+  table.readdir = start<read_directory>;
+  table.releasedir = start<release_directory>;
+  table.open = start<open_file>;
+  table.create = start<create_file>;
+  table.read = start<read_file>;
+  table.write = [](fuse_req_t raw, fuse_ino_t number, const char* data, size_t size, off_t offset,
+                   fuse_file_info* info) {
+    start<write_file>(raw, number, std::as_bytes(std::span(data, size)), offset, info);
+  };
+  table.fsync = start<sync_file>;
+  table.flush = start<flush_file>;
+  table.release = start<release_file>;
+  table.getlk = start<test_lock>;
+  table.setlk = start<set_lock>;
+  table.flock = start<lock_whole_file>;
+  return table;
+}
+
+}  // namespace casement::fuse

@@ -1,0 +1,142 @@
+#include "client/fuse/operations.h"
+#include "core/log.h"
+
+namespace casement::fuse {
+namespace {
+
+// How the kernel marks the open that execve() makes.
+constexpr int kOpenToExecute = 040;
+
+// Enters the file in the table, and tells the kernel through `info` how to cache it.
+void adopt(FileSystem& fs, const std::shared_ptr<Inode>& inode, const nfs::Opened& opened,
+           Info& info) {
+  const uint64_t version = opened.node.attributes.version;
+  info.fh = ++fs.last_number;
+  info.direct_io = (info.flags & O_DIRECT) != 0;
+  info.keep_cache = std::exchange(inode->cached_version, version) == version;
+  fs.files[info.fh] = {inode, opened.file, (info.flags & O_ACCMODE) != O_RDONLY};
+}
+
+Outcome write_at(Request& request, const OpenFile& open, ConstBytes data, uint64_t offset,
+                 int flags) {
+  const auto stability =
+      (flags & (O_DIRECT | O_DSYNC)) != 0 ? nfs::Stability::kStable : nfs::Stability::kUnstable;
+  Pending<void> written(
+      request.fs.client.write(open.file, data, offset, stability, request.as_opener()),
+      [&](const nfs::Result<>&) { fuse_reply_write(request.take(), data.size()); });
+  co_return co_await written;
+}
+
+// The kernel appends at the size that it last saw, where another client may have written since.
+Outcome write_at_end(Request& request, const OpenFile& open, ConstBytes data, int flags) {
+  const auto attributes =
+      co_await request.fs.client.attributes(open.inode->handle, request.as_caller());
+  CO_TRY(attributes);
+  co_return co_await write_at(request, open, data, attributes->size, flags);
+}
+
+}  // namespace
+
+Outcome open_file(Request& request, fuse_ino_t number, Info info) {
+  FileSystem& fs = request.fs;
+  if ((info.flags & kOpenToExecute) != 0) CO_TRY(co_await check_access(request, number, X_OK));
+  const std::shared_ptr<Inode> inode = fs.inodes.at(number);
+  start_using(fs, *inode);
+  const auto opened = co_await fs.client.open(inode->handle, info.flags, request.as_caller());
+  if (!opened) {
+    co_await stop_using(fs, inode);
+    CO_TRY(opened);
+  }
+  adopt(fs, inode, *opened, info);
+  // A negative offset drops only the attributes, which never blocks.
+  if (!info.keep_cache) fuse_lowlevel_notify_inval_inode(fs.session, number, -1, 0);
+  if (fuse_reply_open(request.take(), &info) == 0) co_return {};
+  co_return co_await close_file(fs, info.fh);
+}
+
+Outcome create_file(Request& request, fuse_ino_t parent, std::string name, mode_t mode, Info info) {
+  FileSystem& fs = request.fs;
+  const auto opened = co_await fs.client.create(fs.handle(parent), name, info.flags,
+                                                mode & ALLPERMS, request.as_caller());
+  CO_TRY(opened);
+  const fuse_entry_param entry = fs.enter(parent, opened->node);
+  start_using(fs, *fs.inodes.at(entry.ino));
+  adopt(fs, fs.inodes.at(entry.ino), *opened, info);
+  if (fuse_reply_create(request.take(), &entry, &info) == 0) co_return {};
+  fs.inodes.forget(entry.ino, 1);
+  co_return co_await close_file(fs, info.fh);
+}
+
+Outcome read_file(Request& request, fuse_ino_t /*number*/, size_t size, off_t offset, Info info) {
+  FileSystem& fs = request.fs;
+  const nfs::File file = fs.files.at(info.fh).file;
+  const Buffer buffer = co_await fs.buffers.acquire(size);
+  const Bytes into = buffer.bytes().first(size);
+  Pending<size_t> read(fs.client.read(file, into, offset, request.as_opener()),
+                       [&](const nfs::Result<size_t>& count) {
+                         fuse_reply_buf(request.take(), reinterpret_cast<char*>(into.data()),
+                                        *count);
+                       });
+  CO_TRY(co_await read);
+  co_return {};
+}
+
+Outcome write_file(Request& request, fuse_ino_t /*number*/, ConstBytes data, off_t offset,
+                   Info info) {
+  FileSystem& fs = request.fs;
+  const OpenFile open{fs.files.at(info.fh).inode, fs.files.at(info.fh).file};
+  open.inode->cached_version.reset();
+  // While this holds the inbox, where the data lies, further requests are read into another.
+  std::shared_ptr<Arena> inbox = fs.inbox;
+  const bool appends = (info.flags & O_APPEND) != 0 && !info.writepage;
+  if (appends) co_await open.inode->append_turn.acquire();
+  const Buffer buffer = co_await fs.buffers.acquire(data.size());
+  append(buffer.bytes(), data);
+  data = buffer.bytes().first(data.size());
+  inbox.reset();
+  if (!appends) co_return co_await write_at(request, open, data, offset, info.flags);
+  const nfs::Result<> written = co_await write_at_end(request, open, data, info.flags);
+  open.inode->append_turn.release();
+  co_return written;
+}
+
+Outcome sync_file(Request& request, fuse_ino_t /*number*/, int /*data_only*/, Info info) {
+  FileSystem& fs = request.fs;
+  co_return co_await fs.client.sync(fs.files.at(info.fh).file, request.as_opener());
+}
+
+// Every close() of a descriptor comes here, and waits for the answer.
+Outcome flush_file(Request& request, fuse_ino_t number, Info info) {
+  OpenFile& open = request.fs.files.at(info.fh);
+  nfs::Result<> synced;
+  if (open.writable) synced = co_await sync_file(request, number, 0, info);
+  const nfs::Result<> unlocked = co_await drop_locks(request.fs, open, info.lock_owner);
+  co_return synced ? unlocked : synced;
+}
+
+Outcome release_file(Request& request, fuse_ino_t /*number*/, Info info) {
+  FileSystem& fs = request.fs;
+  const uint64_t ticket = ++fs.last_number;
+  fs.releases.insert(ticket);
+  const nfs::Result<> closed = co_await close_file(fs, info.fh);
+  fs.releases.erase(ticket);
+  fs.released.notify_all();
+  co_return closed;
+}
+
+Outcome close_file(FileSystem& fs, uint64_t file_number) {
+  OpenFile open = std::move(fs.files.extract(file_number).mapped());
+  // What remains are locks of the open file itself: flock() and F_OFD_SETLK.
+  const std::set<uint64_t> owners = open.lock_owners;
+  for (const uint64_t owner : owners) (void)co_await drop_locks(fs, open, owner);
+  Request tidying(fs);
+  const nfs::Result<> closed = co_await fs.client.close(open.file, tidying.as_opener());
+  co_await stop_using(fs, open.inode);
+  if (closed || !open.writable) co_return {};
+  const nfs::Error lost{closed.error().code,
+                        fmt::format("the last writes to inode {} may be lost: {}",
+                                    open.inode->file_id, closed.error().message())};
+  co_return std::unexpected(lost);
+}
+
+}  // namespace casement::fuse

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "core/result.h"
+
+// An NFS export as a FUSE file system. See docs/mount.md.
+namespace casement::fuse {
+
+struct MountOptions {
+  std::string url;
+  std::string directory;
+  bool allow_other = false;
+};
+
+// Serves the mount on this thread until it is unmounted, or until SIGTERM, SIGINT or SIGHUP. Call
+// it before any other thread starts. `on_ready` is given a description of the connection.
+Result<> run_mount(const MountOptions& options,
+                   const std::function<void(const std::string&)>& on_ready);
+
+}  // namespace casement::fuse

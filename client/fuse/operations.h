@@ -1,0 +1,55 @@
+#pragma once
+
+#include "client/fuse/file_system.h"
+
+// The kernel's requests, with the parameters of fuse_lowlevel_ops as values. One that ends without
+// a reply is answered with its outcome.
+namespace casement::fuse {
+
+using Outcome = Task<nfs::Result<>>;
+using Info = fuse_file_info;
+
+// names.cc
+Outcome look_up(Request& request, fuse_ino_t parent, std::string name);
+Outcome make_node(Request& request, fuse_ino_t parent, std::string name, mode_t mode, dev_t device);
+Outcome make_directory(Request& request, fuse_ino_t parent, std::string name, mode_t mode);
+Outcome make_symlink(Request& request, std::string target, fuse_ino_t parent, std::string name);
+Outcome make_link(Request& request, fuse_ino_t number, fuse_ino_t parent, std::string name);
+Outcome remove_name(Request& request, fuse_ino_t parent, std::string name);
+Outcome remove_directory(Request& request, fuse_ino_t parent, std::string name);
+Outcome move_name(Request& request, fuse_ino_t from_parent, std::string from, fuse_ino_t to_parent,
+                  std::string to, unsigned flags);
+// A file that has users is hidden instead of removed. The last to leave removes it.
+void start_using(FileSystem& fs, Inode& inode);
+Task<> stop_using(FileSystem& fs, std::shared_ptr<Inode> inode);
+
+// attributes.cc
+Outcome get_attributes(Request& request, fuse_ino_t number, Info info);
+Outcome set_attributes(Request& request, fuse_ino_t number, struct stat wanted, int which,
+                       Info info);
+Outcome check_access(Request& request, fuse_ino_t number, int mask);
+Outcome read_link(Request& request, fuse_ino_t number);
+Outcome get_space(Request& request, fuse_ino_t number);
+
+// directories.cc
+Outcome open_directory(Request& request, fuse_ino_t number, Info info);
+Outcome read_directory(Request& request, fuse_ino_t number, size_t size, off_t offset, Info info);
+Outcome release_directory(Request& request, fuse_ino_t number, Info info);
+
+// files.cc
+Outcome open_file(Request& request, fuse_ino_t number, Info info);
+Outcome create_file(Request& request, fuse_ino_t parent, std::string name, mode_t mode, Info info);
+Outcome read_file(Request& request, fuse_ino_t number, size_t size, off_t offset, Info info);
+Outcome write_file(Request& request, fuse_ino_t number, ConstBytes data, off_t offset, Info info);
+Outcome sync_file(Request& request, fuse_ino_t number, int data_only, Info info);
+Outcome flush_file(Request& request, fuse_ino_t number, Info info);
+Outcome release_file(Request& request, fuse_ino_t number, Info info);
+Outcome close_file(FileSystem& fs, uint64_t file_number);
+
+// locks.cc
+Outcome test_lock(Request& request, fuse_ino_t number, Info info, struct flock range);
+Outcome set_lock(Request& request, fuse_ino_t number, Info info, struct flock range, int waits);
+Outcome lock_whole_file(Request& request, fuse_ino_t number, Info info, int operation);
+Outcome drop_locks(FileSystem& fs, OpenFile& open, uint64_t owner);
+
+}  // namespace casement::fuse
