@@ -7,8 +7,10 @@ set(errors $<$<BOOL:${PROJECT_IS_TOP_LEVEL}>:-Werror>)
 target_compile_options(casement_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wconversion;${errors};-Wno-missing-field-initializers>")
 # With optimisation, g++ 12 takes the unused half of a std::expected for an uninitialised value.
+# In a unity build it takes a source file for a header, and objects to its anonymous namespace.
 target_compile_options(casement_options INTERFACE
-  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>)
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 # The same objects go into the program and into the shared library.
 target_compile_options(casement_options INTERFACE -fPIC -fno-semantic-interposition)
 target_link_libraries(casement_options INTERFACE Boost::headers fmt::fmt Threads::Threads)

@@ -22,6 +22,11 @@ rdma_conn_param connection_parameters(ConstBytes private_data) {
           .rnr_retry_count = kRetries};
 }
 
+std::unexpected<Error> shortage(const std::system_error& error) {
+  return fail(error.code().value(),
+              fmt::format("{}; free some memory, or close other connections", error.what()));
+}
+
 }  // namespace
 
 template <class Request>
@@ -50,7 +55,7 @@ void QueuePair::destroy_queues() {
   queues_ = nullptr;
 }
 
-Result<> QueuePair::open(Options options) {
+Result<> QueuePair::open(Options options) try {
   options_ = options;
   const Bytes memory =
       receive_memory_.emplace(size_t{options.receives} * options.receive_bytes).bytes();
@@ -90,9 +95,11 @@ Result<> QueuePair::open(Options options) {
   if (failure_) return std::unexpected(*failure_);
   watch_.emplace(channel_->fd, EPOLLIN, [this] { on_notification(); });
   return {};
+} catch (const std::system_error& error) {
+  return shortage(error);
 }
 
-Result<> QueuePair::accept(ConstBytes private_data) {
+Result<> QueuePair::accept(ConstBytes private_data) try {
   rdma_conn_param parameters = connection_parameters(private_data);
   parameters.initiator_depth = static_cast<uint8_t>(
       std::min<int>(endpoint_->request().initiator_depth, device_->limits().max_qp_init_rd_atom));
@@ -100,7 +107,10 @@ Result<> QueuePair::accept(ConstBytes private_data) {
     return verb_failure(*device_, "accept the connection");
   }
   watch_connection();
+  probe_timer_.start(options_.probe_interval);
   return {};
+} catch (const std::system_error& error) {
+  return shortage(error);
 }
 
 Task<Result<std::vector<std::byte>>> QueuePair::connect(ConstBytes private_data,
@@ -290,14 +300,31 @@ void QueuePair::complete(const ibv_wc& completion) {
         receive_memory_->bytes().subspan(completion.wr_id & ~kReceiveBit, completion.byte_len)};
     if (device_->reports_invalidation(completion))
       message.invalidated_key = completion.invalidated_rkey;
+    has_received_ = true;
     owner_.on_message(message);
   } else {
     last_completed_ = completion.wr_id;
+    if (completion.wr_id == probe_request_) {
+      probe_request_ = 0;
+      slots_.release();
+    }
     while (!batches_.empty() && batches_.front().last_request <= last_completed_) {
       batches_.front().ended.notify_all();
       batches_.pop_front();
     }
   }
+}
+
+// Nothing tells an idle queue pair that its peer has crashed, so it would keep its locked memory
+// for ever. An empty RDMA Write needs no key and no Receive, and fails if nobody acknowledges it.
+void QueuePair::probe() {
+  if (failure_) return;
+  probe_timer_.start(options_.probe_interval);
+  if (device_->is_iwarp() && !has_received_) return;  // there the connecting side sends first
+  if (Loop::current().now() - last_activity_ < options_.probe_interval) return;
+  if (probe_request_ != 0 || !slots_.try_acquire()) return;
+  queue(IBV_WR_RDMA_WRITE).send_flags = IBV_SEND_SIGNALED;
+  probe_request_ = last_batched_ = last_queued_;
 }
 
 void QueuePair::close(Error why) {

@@ -1,7 +1,9 @@
 #include "transport/tcp.h"
 
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -16,6 +18,8 @@ namespace {
 // Larger reads bypass the staging buffer: the copy would cost more than the call that it saves.
 constexpr size_t kDirectReadBytes = 16 * kKiB;
 constexpr size_t kPiecesPerSend = 256;
+// A peer that never lets its socket run empty must not keep the loop to itself.
+constexpr unsigned kReadsPerTurn = 8;
 // The range that Linux's own NFS client uses.
 constexpr unsigned kFirstReservedPort = 665;
 constexpr unsigned kReservedPorts = IPPORT_RESERVED - kFirstReservedPort;
@@ -109,7 +113,11 @@ Task<Result<>> TcpStream::read(Bytes into) {
       const size_t count = std::min(into.size(), staged_.size());
       into = append(into, staged_.first(count));
       staged_ = staged_.subspan(count);
+    } else if (readable_ && reads_in_a_row_ == kReadsPerTurn) {
+      reads_in_a_row_ = 0;
+      co_await Yield();
     } else if (readable_) {
+      ++reads_in_a_row_;
       const bool direct = into.size() >= kDirectReadBytes;
       Result<size_t> count = receive(direct ? into : staging_.bytes());
       CO_TRY(count);
@@ -119,6 +127,7 @@ Task<Result<>> TcpStream::read(Bytes into) {
         staged_ = staging_.bytes().first(*count);
       }
     } else {
+      reads_in_a_row_ = 0;
       co_await changed_.wait();
     }
   }
@@ -187,6 +196,14 @@ void TcpStream::stop_reading() {
   changed_.notify_all();
 }
 
+Task<> TcpStream::delivered() {
+  int waiting = 0;
+  while (!failure_ && (watch_.events() & (EPOLLHUP | EPOLLERR)) == 0 &&
+         ioctl(socket_.get(), SIOCOUTQ, &waiting) == 0 && waiting > 0) {
+    co_await sleep_for(std::chrono::milliseconds(5));
+  }
+}
+
 void TcpStream::close(Error why) {
   if (failure_) return;
   failure_ = std::move(why);
@@ -226,7 +243,11 @@ void TcpListener::accept_one() {
   if (socket) {
     short_of_descriptors_ = false;
     const Address local = bound_address(socket);
-    handler_(std::move(socket), Address(remote), local);
+    try {
+      handler_(std::move(socket), Address(remote), local);
+    } catch (const std::system_error& error) {
+      log_refusal(error);
+    }
   } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
     if (!std::exchange(short_of_descriptors_, true)) {
       log::warning("new connections must wait: {}; raise the limit on open files (ulimit -n)",
