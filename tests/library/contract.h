@@ -52,6 +52,7 @@ File open_or_create(Client& client, const std::string& name);
 
 // `folder` is the empty directory that the URL names, as this machine sees it.
 void check_data(const std::string& url, const fs::path& folder);
+void check_many_calls(const std::string& url, const fs::path& folder);
 void check_names(const std::string& url, const fs::path& folder);
 void check_attributes(const std::string& url, const fs::path& folder);
 void check_listing(const std::string& url, const fs::path& folder);

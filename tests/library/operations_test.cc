@@ -23,6 +23,8 @@ TEST_P(Operations, DataWithEachStrategy) {
   EXPECT_EQ(fabric.counters().connections, 4U);  // none broke
 }
 
+TEST_P(Operations, ManyCallsOverTcp) { check_many_calls(tcp(version()), folder); }
+TEST_P(Operations, ManyCallsOverRdma) { check_many_calls(rdma(version()), folder); }
 TEST_P(Operations, Names) { check_names(rdma(version()), folder); }
 TEST_P(Operations, Attributes) { check_attributes(rdma(version()), folder); }
 TEST_P(Operations, Listing) { check_listing(rdma(version()), folder); }

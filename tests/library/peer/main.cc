@@ -1,4 +1,4 @@
-// library_peer_tests data|names|locks|restart FOLDER URL...
+// library_peer_tests data|rest|restart FOLDER URL...
 //
 // Checks the library against a running server. Every URL names FOLDER, which is emptied before
 // each. `restart` prints "restart" when it wants the server restarted, and goes on after a line of
@@ -25,14 +25,13 @@ TEST(Peer, KeepsTheContract) {
   for (const std::string& url : std::span(arguments).subspan(2)) {
     SCOPED_TRACE(url);
     for (const fs::directory_entry& entry : fs::directory_iterator(folder)) fs::remove_all(entry);
-    std::cout << must(Client::connect(url)).connection().description << '\n' << std::flush;
     if (part == "data") {
       check_data(url, folder);
-    } else if (part == "names") {
+    } else if (part == "rest") {
+      check_many_calls(url, folder);
       check_names(url, folder);
       check_attributes(url, folder);
       check_listing(url, folder);
-    } else if (part == "locks") {
       check_locks(url);
     } else {
       ASSERT_EQ(part, "restart");
