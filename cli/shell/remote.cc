@@ -237,10 +237,11 @@ Result<std::unique_ptr<Sink>> RemotePlace::open_sink(std::optional<uint64_t> siz
                                                 "this one",
                                                 most)});
   }
-  // Not to be stopped: the draft might exist without our knowing.
+  // Neither stopped nor exclusive, which takes two calls: the draft might exist without our
+  // knowing.
   const std::string draft = new_draft_name();
   auto opened = explained(
-      "create", client()->create(location_.directory, draft, O_WRONLY | O_EXCL, kDraftMode).wait());
+      "create", client()->create(location_.directory, draft, O_WRONLY, kDraftMode).wait());
   TRY(opened);
   auto file = std::make_unique<File>(*this, *opened, draft);
   // A rename would replace even a protected file. Asking only now lets a read-only export say so.

@@ -64,16 +64,12 @@ TEST_F(CopyTest, AFileLargerThanThePoolTakesOneCommit) {
 
 TEST_F(CopyTest, KeepsManyCallsInFlight) {
   put_file(local / "source", random_text(8 * kMiB));
-  std::atomic<uint64_t> regions = 0;
-  const auto progress = [&](uint64_t, auto) {
-    if (regions == 0) regions = fabric.counters().live_mrs;
-  };
   nfs.on(NFSPROC3_WRITE, [&, first = true](rpc::Call&) mutable {
-    // Each call in flight holds a region. A client that waits for this reply hangs the test.
-    while (first && fabric.counters().live_mrs < regions + 8) std::this_thread::yield();
+    // Each call in flight holds a window. A client that waits for this reply hangs the test.
+    while (first && fabric.counters().binds < 8) std::this_thread::yield();
     return first = false;
   });
-  EXPECT_EQ(cp(local / "source", rdma("/file", "frmr"), {.progress = progress}), "");
+  EXPECT_EQ(cp(local / "source", rdma("/file", "mw")), "");
   EXPECT_EQ(fs::file_size(remote / "file"), 8 * kMiB);
 }
 

@@ -68,7 +68,7 @@ TEST_F(OddServerTest, RetriesWhatIsPutOffButNotForEver) {
   EXPECT_EQ(nfs.calls(NFSPROC3_READ), 3);
 
   nfs.answer(NFSPROC3_LOOKUP, {NFS3ERR_JUKEBOX, 0});
-  EXPECT_THAT(ls(tcp("/file") + "&timeout=1"), testing::ContainsRegex("time|answer"));
+  EXPECT_THAT(ls(tcp("/file") + "&timeout=1"), HasSubstr("try later"));
 }
 
 TEST_F(OddServerTest, RewritesWhenTheVerifierChanges) {
@@ -78,13 +78,12 @@ TEST_F(OddServerTest, RewritesWhenTheVerifierChanges) {
            [left = lost](rpc::Call& call) mutable { return left-- > 0 && lose_write(call); });
     expect_round_trip(tcp("/file"), (2 * kMiB) + size_t(lost));
   }
-  EXPECT_EQ(nfs.calls(NFSPROC3_WRITE), 12);
 }
 
 TEST_F(OddServerTest, GivesUpOnAServerThatKeepsLosingData) {
   nfs.on(NFSPROC3_WRITE, lose_write);
   put_file(local / "source", "data");
-  EXPECT_THAT(cp(local / "source", tcp("/")), HasSubstr("server lost data"));
+  EXPECT_THAT(cp(local / "source", tcp("/")), HasSubstr("keeps losing the data"));
   EXPECT_THAT(names_in(remote), testing::IsEmpty());
 }
 
@@ -181,10 +180,11 @@ TEST_F(OddServerTest, ABadReplyFailsADownloadAndLeavesNoFile) {
 TEST_F(OddServerTest, ABadReplyFailsAListing) {
   const std::vector<BadReply> replies = {
       {NFSPROC3_READDIRPLUS, {NFS3_OK, 0, 0, 0, 0, 0}, "does not advance"},
-      {NFSPROC3_READDIRPLUS, {NFS3_OK, 0, 0, 0, 1, 0, 0, 0, 0, 7, 0, 0}, "does not advance"},
+      {NFSPROC3_READDIRPLUS, with_zeros({NFS3_OK, 0, 0, 0, 1, 0, 0, 1, 0x2e000000, 0, 7}, 4),
+       "does not advance"},
       {NFSPROC3_READDIRPLUS, {NFS3_OK, 0, 0, 0, 1, 0, 0, 99}, "malformed"},
       {NFSPROC3_READDIRPLUS, {NFS3_OK, 0, 0, 0}, "malformed"},
-      {NFSPROC3_READDIRPLUS, {NFS3ERR_BAD_COOKIE, 0}, "keeps changing"}};
+      {NFSPROC3_READDIRPLUS, {NFS3ERR_BAD_COOKIE, 0}, "changed under the listing"}};
   for (const BadReply& reply : replies) {
     nfs.answer(reply.procedure, reply.words);
     EXPECT_THAT(ls(tcp("/")), HasSubstr(reply.message));

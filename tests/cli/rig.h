@@ -18,6 +18,7 @@
 #include "store/state.h"
 #include "tests/fabric/fabric.h"
 #include "transport/lanes.h"
+#include "transport/strategy.h"
 
 namespace casement::cli {
 
