@@ -29,31 +29,6 @@ void round_trip(Client& client, const fs::path& folder, std::span<std::byte> mem
   EXPECT_TRUE(same(stored_in(folder / "data"), data));
 }
 
-// More calls at once than there are credits or slots.
-void scatter(Client& client, const fs::path& folder) {
-  constexpr size_t kCalls = 150;
-  constexpr size_t kBytes = 4999;
-  const Data data = pattern(kCalls * kBytes);
-  Data back(data.size());
-  const File file = open_or_create(client, "scattered");
-  std::vector<std::future<Result<>>> writes;
-  for (size_t end = data.size(); end > 0; end -= kBytes) {
-    writes.push_back(
-        begin(client.write(file, std::span(data).first(end).last(kBytes), end - kBytes)));
-  }
-  for (auto& write : writes) EXPECT_EQ(code_of(write.get()), 0);
-  must(client.sync(file));
-  std::vector<std::future<Result<size_t>>> reads;
-  for (size_t start = 0; start < data.size(); start += kBytes) {
-    reads.push_back(begin(client.read(file, std::span(back).subspan(start, kBytes), start)));
-  }
-  must(client.close(file));  // waits for the reads
-  for (auto& read : reads) EXPECT_EQ(read.get().value_or(0), kBytes);
-  EXPECT_TRUE(same(back, data));
-  EXPECT_TRUE(same(stored_in(folder / "scattered"), data));
-  EXPECT_EQ(code_of(client.read(file, back, 0)), EBADF);
-}
-
 }  // namespace
 
 Data pattern(size_t size, unsigned seed) {
@@ -90,7 +65,32 @@ void check_data(const std::string& url, const fs::path& folder) {
   must(client.register_memory(memory));
   for (const size_t size : kSizes) round_trip(client, folder, of_size(size), Stability::kStable);
   must(client.unregister_memory(memory));
-  scatter(client, folder);
+}
+
+// More calls at once than there are credits or slots.
+void check_many_calls(const std::string& url, const fs::path& folder) {
+  constexpr size_t kCalls = 150;
+  constexpr size_t kBytes = 4999;
+  const Data data = pattern(kCalls * kBytes);
+  Data back(data.size());
+  Client client = must(Client::connect(url));
+  const File file = open_or_create(client, "scattered");
+  std::vector<std::future<Result<>>> writes;
+  for (size_t end = data.size(); end > 0; end -= kBytes) {
+    writes.push_back(
+        begin(client.write(file, std::span(data).first(end).last(kBytes), end - kBytes)));
+  }
+  for (auto& write : writes) EXPECT_EQ(code_of(write.get()), 0);
+  must(client.sync(file));
+  std::vector<std::future<Result<size_t>>> reads;
+  for (size_t start = 0; start < data.size(); start += kBytes) {
+    reads.push_back(begin(client.read(file, std::span(back).subspan(start, kBytes), start)));
+  }
+  must(client.close(file));  // waits for the reads
+  for (auto& read : reads) EXPECT_EQ(read.get().value_or(0), kBytes);
+  EXPECT_TRUE(same(back, data));
+  EXPECT_TRUE(same(stored_in(folder / "scattered"), data));
+  EXPECT_EQ(code_of(client.read(file, back, 0)), EBADF);
 }
 
 void check_names(const std::string& url, const fs::path& folder) {

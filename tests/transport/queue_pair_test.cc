@@ -20,7 +20,8 @@ struct End final : QueuePair::Owner {
         region(Region::create(*device, memory.bytes(),
                               IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
                    .value()) {
-    EXPECT_TRUE(queues.open({4, 2048, probe_interval}));
+    EXPECT_TRUE(
+        queues.open({.receives = 4, .receive_bytes = 2048, .probe_interval = probe_interval}));
   }
   void on_message(QueuePair::Message message) override {
     received.assign(message.bytes.begin(), message.bytes.end());
