@@ -7,8 +7,10 @@ set(errors $<$<BOOL:${PROJECT_IS_TOP_LEVEL}>:-Werror>)
 target_compile_options(casement_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wconversion;${errors};-Wno-missing-field-initializers>")
 # With optimisation, g++ 12 takes the unused half of a std::expected for an uninitialised value.
+# In a unity build it takes a source file for a header, and objects to its anonymous namespace.
 target_compile_options(casement_options INTERFACE
-  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>)
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 # The same objects go into the program and into the shared library.
 target_compile_options(casement_options INTERFACE -fPIC -fno-semantic-interposition)
 target_link_libraries(casement_options INTERFACE Boost::headers fmt::fmt Threads::Threads)
@@ -32,9 +34,16 @@ endfunction()
 casement_precompile(casement_headers)
 
 # casement_library(NAME DEPENDENCY...): the current folder's sources, as casement_NAME.
+# A subfolder with a CMakeLists.txt is a library of its own.
 function(casement_library name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  file(GLOB other_libraries */CMakeLists.txt)
+  foreach(library ${other_libraries})
+    cmake_path(GET library PARENT_PATH folder)
+    file(GLOB_RECURSE theirs ${folder}/*.cc)
+    list(REMOVE_ITEM sources ${theirs})
+  endforeach()
   add_library(casement_${name} STATIC ${sources})
   target_link_libraries(casement_${name} PUBLIC casement_options ${ARGN})
   target_precompile_headers(casement_${name} REUSE_FROM casement_headers)
