@@ -18,7 +18,7 @@ add_custom_command(OUTPUT ${stubs}
 add_library(sort_stubs STATIC ${stubs})
 # Each program takes only its own stubs.
 set_target_properties(sort_stubs PROPERTIES UNITY_BUILD OFF)
-target_include_directories(sort_stubs PUBLIC ${out})
+target_include_directories(sort_stubs SYSTEM PUBLIC ${out})
 target_include_directories(sort_stubs PRIVATE
   $<TARGET_PROPERTY:casement::casement,INTERFACE_INCLUDE_DIRECTORIES>)
 
