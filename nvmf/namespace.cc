@@ -30,6 +30,11 @@ Result<std::unique_ptr<Namespace>> Namespace::open(store::State& state, store::F
   if (access(options.path.c_str(), F_OK) != 0 && errno == ENOENT) {
     if (!options.size) return refuse(ENOENT, "it does not exist; add a size, as in FILE:10g");
     if (*options.size < options.block_bytes) return too_small();
+    // A folder that is only away, as before a mount, must not cost the disk in it its identity.
+    if (access(name.parent_path().c_str(), W_OK) != 0) {
+      const int code = errno;
+      return refuse(code, fmt::format("cannot create it: {}; check its folder", errno_text(code)));
+    }
     // First, so that a crash cannot leave a new file with an old identity.
     TRY(namespace_identity(state, name, true));
     TRY(store::Volume::create(options.path, *options.size));

@@ -77,6 +77,15 @@ TEST_P(Admin, IdentitiesOutlastRestartsAndOrderButNotTheFile) {
   EXPECT_EQ(last[3], first[3]);
 }
 
+TEST_P(Admin, AStartWhileItsFolderIsAwayLeavesADiskItsIdentity) {
+  disk_options.path = folder / "export/disk";
+  const Uuid first = Namespace::open(*state, files, disk_options).value()->identity.uuid;
+  std::filesystem::rename(folder / "export", folder / "away");
+  EXPECT_FALSE(Namespace::open(*state, files, disk_options).has_value());
+  std::filesystem::rename(folder / "away", folder / "export");
+  EXPECT_EQ(Namespace::open(*state, files, disk_options).value()->identity.uuid, first);
+}
+
 TEST_P(Admin, ConnectNamesTheParameterAtFault) {
   allowed_hosts = {std::string(kHostNqn), "nqn.other"};
   const uint16_t id = open_session().controller_id;
