@@ -46,12 +46,13 @@ struct ClientCommand {
   std::shared_ptr<Options> options = std::make_shared<Options>();
 };
 
-struct CopyFlags : CopyOptions {
+struct CopyFlags {
+  CopyOptions copy;
   bool verbose = false;
 };
 
 void run_cp(const Operands& operands, const CopyFlags& flags, const Console& console) {
-  copy_in_foreground(flags, flags.verbose, console, std::bind_front(copy_files, operands));
+  copy_in_foreground(flags.copy, flags.verbose, console, std::bind_front(copy_files, operands));
 }
 
 void run_mv(const Operands& operands, const CopyOptions& options, const Console& console) {
@@ -80,9 +81,9 @@ void add_copying_commands(CLI::App& app, const Console& console) {
   const ClientCommand<CopyFlags> cp(app, console, "cp",
                                     "Copy files to, from or between NFS servers", run_cp);
   cp.takes("SOURCE_AND_TARGET", "Paths or URLs: the sources, and then a file or directory");
-  cp.app.add_flag("-r,-R,--recursive", cp.options->recursive,
+  cp.app.add_flag("-r,-R,--recursive", cp.options->copy.recursive,
                   "Copy directories, and symlinks as such");
-  cp.app.add_flag("-p,--preserve", cp.options->preserve,
+  cp.app.add_flag("-p,--preserve", cp.options->copy.preserve,
                   "Keep modes, times and, if allowed, owners");
   cp.app.add_flag("-v,--verbose", cp.options->verbose,
                   "Print the size, rate and transport at the end");

@@ -50,7 +50,7 @@ class Copier : Pinned {
   Result<> run_one(const std::string& text) {
     auto source = find_place(text, options_.recursive ? Follow::kNo : Follow::kYes, options_.stop);
     TRY(source);
-    const Result<> outcome = place_source(**source);
+    Result<> outcome = place_source(**source);
     pump_.forget(**source);
     return outcome;
   }

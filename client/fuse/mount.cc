@@ -108,7 +108,8 @@ class Session : Pinned {
 
   void lose_kernel(int code) {
     // ENODEV is how an unmount shows.
-    if (code != ENODEV) outcome_ = fail(code, "cannot read /dev/fuse: " + errno_text(code));
+    if (code != ENODEV)
+      outcome_ = fail(code, fmt::format("cannot read /dev/fuse: {}", errno_text(code)));
     fuse_session_exit(fs_.session);
     Loop::current().schedule(stop_watching_);
     end();
@@ -184,7 +185,7 @@ Result<> run_mount(const MountOptions& options,
   Loop loop;
   const Arena memory(kBufferBytes);
 
-  // It inherits the blocked signals. One that comes while connecting cancels that.
+  // That thread inherits the blocked signals. One that comes while connecting cancels that.
   const Fd signals = hold_back_stop_signals();
   std::stop_source interrupted;
   nfs::Result<nfs::Client> client = refuse(ECANCELED);

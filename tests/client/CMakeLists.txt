@@ -1,1 +1,1 @@
-casement_tests(client process casement_client casement_nfsd casement_fabric)
+casement_tests(client process casement_client)
