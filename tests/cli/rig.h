@@ -9,6 +9,7 @@
 #include <fstream>
 #include <map>
 #include <random>
+#include <thread>
 
 #include "cli/shell/commands.h"
 #include "nfsd/v3/mount_program.h"
@@ -132,8 +133,14 @@ class Rig : public testing::Test, public Folders {
   // What a command prints, and its complaints.
   static std::string words_of(const std::function<void(const Console&)>& command) {
     std::string words;
-    command({[&](std::string_view text) { words += text; },
-             [&](const Error& error) { words += error.message(); }});
+    // The command blocks, and the server accepts connections on this thread's loop.
+    bool done = false;
+    const std::jthread commanding([&, &loop = Loop::current()] {
+      command({[&](std::string_view text) { words += text; },
+               [&](const Error& error) { words += error.message(); }});
+      loop.post([&done] { done = true; });
+    });
+    Loop::current().run_until(done);
     return words;
   }
   static std::string cp(const std::string& source, const std::string& target,
