@@ -15,5 +15,6 @@ add_custom_target(casement_generated DEPENDS ${generated})
 
 casement_library(rpc casement_transport PkgConfig::tirpc)
 target_sources(casement_rpc PRIVATE ${generated})
-set_source_files_properties(${generated} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(${generated} PROPERTIES
+  SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 add_dependencies(casement_rpc casement_generated)

@@ -10,6 +10,7 @@
 #include "nfsd/v4/nfs_program.h"
 #include "rpc/server.h"
 #include "store/files.h"
+#include "store/state.h"
 #include "transport/lanes.h"
 
 namespace casement::nfs {
