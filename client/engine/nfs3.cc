@@ -198,8 +198,17 @@ class Nfs3 final : public Dialect {
 
   Task<Result<>> remove(Scope& scope, const Handle& directory, std::string_view name,
                         bool is_directory) override {
-    return call(scope, is_directory ? NFSPROC3_RMDIR : NFSPROC3_REMOVE, xdr_REMOVE3args,
-                {on_wire(directory, name)}, xdr_REMOVE3res, kIgnore);
+    const uint32_t procedure = is_directory ? NFSPROC3_RMDIR : NFSPROC3_REMOVE;
+    const REMOVE3args arguments{on_wire(directory, name)};
+    const Result<> removed =
+        co_await call(scope, procedure, xdr_REMOVE3args, arguments, xdr_REMOVE3res, kIgnore);
+    if (removed || is_directory) co_return removed;
+    // RFC 1813 gives REMOVE no status for a directory, so servers differ.
+    if (removed.error().code == EACCES || removed.error().code == EPERM) {
+      const Result<Node> node = co_await lookup(scope, directory, name);
+      if (node && node->attributes.type == FileType::kDirectory) co_return fail(EISDIR);
+    }
+    co_return removed;
   }
 
   Task<Result<Created>> open(Scope& scope, const Handle& file, uint32_t access) override {
