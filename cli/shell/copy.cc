@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <set>
+
 #include "cli/shell/names.h"
 #include "cli/shell/pump.h"
 #include "cli/shell/remote.h"
@@ -67,8 +69,15 @@ class Copier : Pinned {
       return target_->failure("write", {ENOENT});
     }
     const Place& target = *inside ? **inside : *target_;
+    if (placed_.contains(source.name())) {
+      return source.failure(
+          moves_ ? "move" : "copy",
+          {EEXIST, "it would replace an earlier source of the same name; give it another target"});
+    }
     top_.reset();
-    return moves_ ? move(source, target) : copy(source, target);
+    Result<> outcome = moves_ ? move(source, target) : copy(source, target);
+    if (outcome && !source.is_directory()) placed_.insert(source.name());
+    return outcome;
   }
 
   // cp writes a file through a symlink.
@@ -215,7 +224,8 @@ class Copier : Pinned {
   const Console& console_;
   Pump pump_;
   Place::Pointer target_;
-  std::shared_ptr<Place> top_;  // the directory that the current operand is copied to
+  std::shared_ptr<Place> top_;    // the directory that the current operand is copied to
+  std::set<std::string> placed_;  // the names of earlier operands, except directories, which merge
   bool incomplete_ = false;
   Copied copied_;
 };

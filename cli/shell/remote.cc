@@ -187,6 +187,8 @@ Result<std::vector<nfs::Entry>> RemotePlace::entries(bool with_nodes) const {
   }
   if (!entries) return explained("list", std::move(entries));
   std::ranges::sort(*entries, {}, &nfs::Entry::name);
+  // A repeated name could be copied first as a symlink, and then as a file through that symlink.
+  entries->erase(std::ranges::unique(*entries, {}, &nfs::Entry::name).begin(), entries->end());
   if (!with_nodes) return std::move(*entries);
   for (nfs::Entry& entry : *entries) {
     if (entry.node) continue;

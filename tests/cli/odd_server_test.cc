@@ -126,6 +126,27 @@ TEST_F(OddServerTest, AListedNameCannotLeadACopyElsewhere) {
   EXPECT_THAT(names_in(local), testing::IsEmpty());
 }
 
+TEST_F(OddServerTest, ANameListedTwiceIsNotCopiedThroughItsOwnSymlink) {
+  put_file(local / "outside", "old");
+  fs::create_symlink("../outside", remote / "x");
+  Words listing{NFS3_OK, 0, 0, 0};
+  for (const uint32_t cookie : {1U, 2U}) {
+    listing.insert(listing.end(), {1, 0, 9, 1, 0x78000000, 0, cookie, 0, 0});  // x
+  }
+  listing.insert(listing.end(), {0, 1});
+  nfs.answer(NFSPROC3_READDIRPLUS, listing);
+  nfs.on(NFSPROC3_LOOKUP, [this](rpc::Call&) {
+    if (fs::is_symlink(local / "copy/x")) {
+      fs::remove(remote / "x");
+      put_file(remote / "x", "new");
+    }
+    return false;
+  });
+  EXPECT_EQ(cp(tcp("/"), local / "copy", {.recursive = true}), "");
+  EXPECT_TRUE(fs::is_symlink(local / "copy/x"));
+  EXPECT_EQ(file_text(local / "outside"), "old");
+}
+
 struct BadReply {
   uint32_t procedure;
   Words words;
