@@ -2,7 +2,7 @@
 
 #include <rpc/nfs4.h>
 
-#include <bit>
+#include <cstring>
 
 #include "core/result.h"
 
@@ -17,7 +17,10 @@ nfsstat4 status_of(const Result<>& result);
 // An enumeration from the wire may hold any number, which C++ must not read as that type.
 template <class Enum>
 uint32_t number_in(const Enum& value) {
-  return std::bit_cast<uint32_t>(value);
+  static_assert(sizeof value == sizeof(uint32_t));
+  uint32_t number = 0;
+  std::memcpy(&number, &value, sizeof number);
+  return number;
 }
 
 }  // namespace casement::nfsd::v4

@@ -61,10 +61,13 @@ sparse_copies() {
   cp --sparse=always "$1/sparse" "$1/copy"
   drop_caches
   cmp "$1/copy" "$2/sparse"
-  (($(kib_used "$2/copy") < 1024)) || fail "the copy has lost its holes"
+  # Without SEEK, cp finds holes only in whole blocks, which on NFS are of 1 MiB.
+  (($(kib_used "$2/copy") < 3072)) || fail "the copy has lost its holes"
   if [[ $3 == 4.2 ]]; then
-    cp "$1/sparse" "$1/offloaded"
+    # Unlike cp, cat asks for a server-side copy even of a sparse file.
+    cat "$1/sparse" > "$1/offloaded"
     cmp "$2/offloaded" "$2/sparse"
+    (($(kib_used "$2/offloaded") < 1024)) || fail "the server-side copy has lost its holes"
     fallocate --punch-hole -o 0 -l 1M "$1/copy"
     cmp -n 1M "$1/copy" /dev/zero
     fallocate -l 2M "$1/reserved"

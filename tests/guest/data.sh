@@ -25,12 +25,13 @@ fio_verifies() {
 lengths_survive() {
   local lengths=(1 2 3 4 5 7 8 9 511 512 513 1023 1024 1025 4095 4096 4097 8191 8192 8193
     65535 65537 131071 131072 131073 1048575 1048576 1048577 1500001 2097155)
+  ((shrink == 1)) || lengths=(1 3 513 4097 131073 1048577)
   local length offset=1 piece
   # With their headers these cross rxe's 512 bytes of inline data, and the 4096 of an inline message.
   for ((length = 341; length < 400; length += 4 * shrink - 1)); do lengths+=("$length"); done
   for ((length = 3830; length < 4020; length += 4 * shrink - 1)); do lengths+=("$length"); done
 
-  random_file /run/pattern 8M
+  random_file /run/pattern $((shrink == 1 ? 8 : 2))M
   head -c 1 /run/pattern | tee /run/read-back > "$1/lengths"
   for length in "${lengths[@]}"; do
     # An even end makes the next piece start one byte early, so the pieces leave no gap.
