@@ -37,6 +37,8 @@ TEST_P(EachVersion, AnyArgumentsGetAnAnswer) {
       operation += op(
           static_cast<uint32_t>(random() % 4 != 0 ? 0 : random() % (random() % 2 == 0 ? 5 : 99)));
     }
+    // A random length would fill the disk.
+    if (operation.starts_with(op(OP_ALLOCATE))) continue;
     client.at(round % 2 == 0 ? "" : "file", {op(OP_SAVEFH), operation});
   }
   EXPECT_EQ(client.status("file", op(OP_GETFH)), NFS4_OK);
@@ -181,6 +183,15 @@ TEST_P(EachVersion, DataIsReadAndWrittenOnlyInRegularFiles) {
     EXPECT_EQ(client.status("", operation), NFS4ERR_ISDIR);
     EXPECT_EQ(client.status("link", operation), by_version(NFS4ERR_INVAL, NFS4ERR_SYMLINK));
   }
+}
+
+TEST_P(EachVersion, ACompoundHoldsMoreReadsThanTheEncoderGathers) {
+  const std::string data(4096, 'x');
+  put_file("page", data);
+  const Ops reads(rpc::Encoder::kMaxBulkItems + 2, OP(READ, kAnonymous, 0, 4096));
+  const Reply reply = client.at("page", reads);
+  EXPECT_EQ(reply.status, NFS4_OK);
+  EXPECT_EQ(reply.last_bytes(), encoded(xdr_READ4resok, {TRUE, text(data)}));
 }
 
 class Minor2 : public Rig {

@@ -112,6 +112,15 @@ TEST_F(Sessions, ARetryGetsTheFirstReplyOnAnyConnection) {
   EXPECT_EQ(client.raw(read).bytes, kept.bytes);
 }
 
+TEST_F(Sessions, TheLongestCachedDataIsRepeatedWhole) {
+  put_file("long", std::string(1800, 'x'));
+  const Ops read{client.sequence(1, 1, true), op(OP_PUTROOTFH), OP(LOOKUP, text("long")),
+                 OP(READ, kAnonymous, 0, 1800)};
+  const Reply first = client.raw(read);
+  EXPECT_EQ(first.status, NFS4_OK);
+  EXPECT_EQ(client.raw(read).bytes, first.bytes);
+}
+
 Task<> note_status(Task<Reply> call, std::vector<nfsstat4>& statuses) {
   const Reply reply = co_await call;
   statuses.push_back(reply.status);
