@@ -1,4 +1,3 @@
-#include <bit>
 #include <climits>
 
 #include "client/engine/exports.h"
@@ -318,7 +317,7 @@ class Nfs3 final : public Dialect {
       Results results{};
       if (!decoder.get(get_results, results)) return bad_reply("is malformed");
       const auto& [wire_status, body] = results;
-      status = std::bit_cast<uint32_t>(wire_status);
+      status = sent_number(wire_status);
       if (status != NFS3_OK) return {};
       if constexpr (std::is_same_v<Results, READ3res>) *filled = body.resok.data.size;
       return use(body.resok, decoder);

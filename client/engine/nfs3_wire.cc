@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <bit>
 
 namespace casement::client::engine::v3 {
 namespace {
@@ -44,7 +43,7 @@ Result<Handle> from_wire(const nfs_fh3& handle) {
 
 Result<Attributes> from_wire(const fattr3& wire) {
   // A server may put any number in an enum, so none is ever read as one.
-  const Result<FileType> type = type_numbered(std::bit_cast<uint32_t>(wire.type));
+  const Result<FileType> type = type_numbered(sent_number(wire.type));
   TRY(type);
   return Attributes{.type = *type,
                     .mode = wire.mode & ALLPERMS,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <string_view>
 #include <type_traits>
 
@@ -82,5 +83,14 @@ inline uint32_t number_of(FileType type) { return static_cast<uint32_t>(type) + 
 // Drops . and .., and refuses names that would lead a caller elsewhere.
 Result<> add_entry(nfs::Listing& listing, nfs::Entry entry);
 uint64_t random_number();
+
+// A server may put any number in an enum. Even std::bit_cast would load it as one of the enum's.
+template <class Enum>
+uint32_t sent_number(const Enum& value) {
+  uint32_t number = 0;
+  static_assert(sizeof value == sizeof number);
+  std::memcpy(&number, &value, sizeof number);
+  return number;
+}
 
 }  // namespace casement::client::engine
