@@ -96,12 +96,14 @@ class RdmaResponder final : public Responder, QueuePair::Owner {
     if (known_version && header.type == RdmaType::kError) {
       backchannel->end_call(header.xid, fail(EPROTO));
     }
-    if (valid && header.type == RdmaType::kMessage && backchannel->take_reply(decoder.rest())) {
+    const bool callback_reply =
+        valid && header.type == RdmaType::kMessage && backchannel->take_reply(decoder.rest());
+    // RFC 8166 has these discarded without a word.
+    const bool discarded =
+        message.bytes.size() < kShortestRdmaHeader ||
+        (known_version && (header.type == RdmaType::kDone || header.type == RdmaType::kError));
+    if (callback_reply || discarded) {
       queues_.repost(message);
-    } else if (message.bytes.size() < kShortestRdmaHeader ||
-               (known_version &&
-                (header.type == RdmaType::kDone || header.type == RdmaType::kError))) {
-      queues_.repost(message);  // RFC 8166 has these discarded without a word
     } else {
       header.credits = std::clamp(header.credits, 1U, credits_);
       bool answered = false;

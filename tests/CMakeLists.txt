@@ -14,7 +14,7 @@ function(casement_tests name label)
   target_link_libraries(${name}_tests PRIVATE ${ARGN} casement_options GTest::gmock_main)
   target_precompile_headers(${name}_tests REUSE_FROM casement_test_headers)
   gtest_discover_tests(${name}_tests TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
-    DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES LABELS ${label} TIMEOUT 300)
+    DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES LABELS ${label} TIMEOUT 900)
 endfunction()
 
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)

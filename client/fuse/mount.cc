@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <filesystem>
+#include <thread>
 
 #include "client/fuse/dispatch.h"
 #include "client/fuse/operations.h"

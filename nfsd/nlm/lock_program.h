@@ -40,7 +40,7 @@ class LockProgram final : public rpc::Program {
   bool runs_once(const rpc::Call& /*call*/) const override { return true; }
 
  private:
-  class Manager;
+  class Manager;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
   Loop& home_ = Loop::current();
   std::unique_ptr<Manager> manager_;
 };

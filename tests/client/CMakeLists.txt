@@ -1,1 +1,1 @@
-casement_tests(client process casement_client)
+casement_tests(client process casement_client casement_fabric)

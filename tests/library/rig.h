@@ -27,6 +27,8 @@ void wait_until(const std::function<bool()>& condition);
 // Our server on a thread of its own, on loopback TCP and on the fabric. Its clock stands still.
 class Rig : public testing::Test {
  public:
+  ~Rig() override;
+
   Interference& on(Verb verb) { return interference_.at(static_cast<size_t>(verb)); }
 
   fabric::Fabric fabric;
@@ -39,7 +41,6 @@ class Rig : public testing::Test {
 
  protected:
   Rig();
-  ~Rig() override;
 
   void start();
   void stop();

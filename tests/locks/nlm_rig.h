@@ -40,11 +40,13 @@ class ClientProgram final : public rpc::Program {
 
 // A lock manager for an export with one file, and a mock of its clients' side.
 class Nlm : public testing::Test {
+ public:
+  ~Nlm() override;
+
  protected:
   static constexpr auto kReclaimTime = std::chrono::seconds(90);
 
   Nlm();
-  ~Nlm() override;
   void restart(bool read_only = false);
   void end_grace();
 
