@@ -31,8 +31,7 @@ TEST_F(Serving, WithoutRdmaStartsOnTcpAndSaysWhy) {
 
 TEST_F(Serving, ListensOnSeveralAddressesWithOnePort) {
   start(launch({"--listen", "127.0.0.78", "--listen", "127.0.0.79", "--listen", "127.0.0.78"}));
-  const std::string options =
-      fmt::format("port={0},mountport={0},mountproto=tcp,nolock", server->port());
+  const std::string options = fmt::format("vers=4.2,proto=tcp,port={}", server->port());
   EXPECT_THAT(server->output(), AllOf(HasSubstr(options + " 127.0.0.78:/ /mnt\n"),
                                       HasSubstr(options + " 127.0.0.79:/ /mnt\n")));
 }
@@ -42,8 +41,7 @@ TEST_F(Serving, PrintsIpv6AddressesAsMountWantsThem) {
     GTEST_SKIP() << "this machine lacks ::1";
   }
   start(launch({"--listen", "::1"}));
-  EXPECT_THAT(server->output(), AllOf(HasSubstr(",proto=tcp6,"),
-                                      HasSubstr(",mountproto=tcp6,nolock '[::1]:/' /mnt\n")));
+  EXPECT_THAT(server->output(), AllOf(HasSubstr(",proto=tcp6,"), HasSubstr(" '[::1]:/' /mnt\n")));
 }
 
 TEST_F(Serving, AdmitsTheSubnetsOfItsListenAddressesByDefault) {

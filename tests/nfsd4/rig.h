@@ -12,7 +12,7 @@
 #include "store/files.h"
 #include "store/state.h"
 
-// These tests call the program directly, on one loop and with a clock of their own. What carries
+// The rig calls the program directly, on one loop and with a clock of their own. What carries
 // the calls is tested in tests/rpc and tests/guest.
 namespace casement::nfsd::v4 {
 

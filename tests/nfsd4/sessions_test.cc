@@ -50,6 +50,20 @@ TEST_F(Sessions, OperationsHaveTheirPlaces) {
   EXPECT_EQ(early.try_open(early.opening("file")).status, NFS4ERR_GRACE);
 }
 
+TEST_F(Sessions, SecurityOperationsRefuseWhatIsNotThere) {
+  const Op own = OP(SECINFO_NO_NAME, SECINFO_STYLE4_CURRENT_FH);
+  EXPECT_EQ(client.send({own}).status, NFS4ERR_NOFILEHANDLE);
+  EXPECT_EQ(client.send({op(OP_PUTPUBFH), own}).status, NFS4_OK);
+  EXPECT_EQ(client.status("", OP(SECINFO_NO_NAME, SECINFO_STYLE4_PARENT)), NFS4ERR_NOENT);
+  EXPECT_EQ(client.status("", op(OP_SECINFO_NO_NAME) + op(2)), NFS4ERR_INVAL);
+  EXPECT_EQ(client.send({OP(SET_SSV, text("secret"), text("digest"))}).status, NFS4ERR_INVAL);
+  const Op control = op(OP_BACKCHANNEL_CTL) + op(NFS4_CALLBACK);
+  EXPECT_EQ(client.send({control + op(1) + op(AUTH_NONE)}).status, NFS4_OK);
+  EXPECT_EQ(client.send({control + op(0)}).status, NFS4ERR_INVAL);
+  EXPECT_EQ(client.send({control + op(1) + op(RPCSEC_GSS) + op(1) + op(0) + op(0)}).status,
+            NFS4ERR_NOENT);
+}
+
 TEST_F(Sessions, ExchangeIdKnowsEachInstanceOfAClient) {
   constexpr uint32_t kUpdate = EXCHGID4_FLAG_UPD_CONFIRMED_REC_A;
   const auto again = client.raw({client.exchange_id()}).last(xdr_EXCHANGE_ID4resok);
