@@ -15,8 +15,9 @@ target_compile_options(casement_options INTERFACE
 target_compile_options(casement_options INTERFACE -fPIC -fno-semantic-interposition)
 target_link_libraries(casement_options INTERFACE Boost::headers fmt::fmt Threads::Threads)
 if(CASEMENT_SANITIZE)
+  # The vptr check needs a pipe, so it fails at random in tests that use up every descriptor.
   target_compile_options(casement_options INTERFACE
-    -fsanitize=${CASEMENT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    -fsanitize=${CASEMENT_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all -fno-omit-frame-pointer)
   target_compile_definitions(casement_options INTERFACE _GLIBCXX_ASSERTIONS)
   target_link_options(casement_options INTERFACE -fsanitize=${CASEMENT_SANITIZE})
 endif()

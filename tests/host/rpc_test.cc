@@ -160,12 +160,6 @@ TEST_F(Serving, RecoversOnceAFloodOfConnectionsEnds) {
   Launch confined = launch();
   confined.descriptors = 64;
   start(confined);
-  // UBSan needs a pipe the first time that it meets each class, and reports a fault without one.
-  for (int round = 0; round < 4; ++round) {
-    Connection earlier(server->port(), kMount, 3);
-    ASSERT_EQ(earlier.call(NULLPROC), RPC_SUCCESS);
-    earlier.hang_up();
-  }
   Connection first(server->port(), kMount, 3);
   ASSERT_EQ(first.mount("/"), kMounted);
   {

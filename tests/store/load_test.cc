@@ -76,8 +76,6 @@ TEST_P(Load, SeveralLoopsShareASmallCache) {
 }
 
 TEST_P(Load, WorkGoesOnWhenOthersTakeEveryDescriptor) {
-  // UndefinedBehaviorSanitizer needs a pipe the first time that it meets each class.
-  live_side_by_side(*tree, kAlice, "warm");
   const Shortage shortage;
   live_side_by_side(*tree, kAlice, "a");
 }
