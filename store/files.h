@@ -21,8 +21,6 @@ class Files : Pinned {
 
   // Differs at each start, and whenever unstable data may have been lost.
   uint64_t write_verifier() const { return verifier_; }
-  // Closes idle descriptors, for a caller that met EMFILE. False if there were none.
-  bool shed() { return cache_.shed(); }
 
   // The rest is for the store itself.
   std::shared_ptr<OpenFile> share(const Attributes& raw);

@@ -106,7 +106,7 @@ TEST_P(Load, TheCacheIsBounded) {
     EXPECT_EQ(read(at(std::to_string(i))), "x");
   }
   EXPECT_LE(count() - before, 30);
-  EXPECT_TRUE(files->shed());
+  EXPECT_TRUE(files->cache().shed());
 }
 
 // Returns the allocations of a second round.
