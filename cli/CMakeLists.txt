@@ -1,4 +1,6 @@
-casement_library(cli casement_fuse casement_nfsd casement_nvmf CLI11::CLI11)
+casement_library(cli casement_fuse casement_nfsd casement_nvmf CLI11::CLI11
+  nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus PkgConfig::mnl PkgConfig::prometheus
+  PkgConfig::systemd)
 
 add_executable(casement main.cc)
 target_link_libraries(casement PRIVATE casement_cli PkgConfig::rdma)

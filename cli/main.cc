@@ -2,10 +2,13 @@
 #include <cstdio>
 #include <stdexcept>
 
+#include "cli/bench.h"
 #include "cli/client_main.h"
 #include "cli/commands.h"
 #include "cli/device_tests.h"
+#include "cli/monitor.h"
 #include "cli/serve.h"
+#include "cli/status.h"
 #include "core/log.h"
 
 namespace casement::cli {
@@ -21,8 +24,11 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "casement " CASEMENT_VERSION);
   app.require_subcommand(0, 1);
   add_serve_command(app);
+  add_status_command(app);
+  add_monitor_command(app);
   bool failed = false;
   add_client_commands(app, failed);
+  add_bench_command(app);
 
   CLI::App& devices =
       *app.add_subcommand("devices", "Show RDMA devices, and the strategies that each supports");

@@ -11,18 +11,24 @@ declare -A packages=(
     libfuse3-dev
     libibverbs-dev
     libisal-dev
+    libmnl-dev
     librdmacm-dev
     libsodium-dev
     libspdlog-dev
     libsqlite3-dev
+    libsystemd-dev
     libtirpc-dev
+    libtomlplusplus-dev
     liburing-dev
     ninja-build
+    nlohmann-json3-dev
     pkg-config
+    prometheus-cpp-dev
     rpcsvc-proto"
   [test]="
     fuse3
     git
+    libbenchmark-dev
     libgmock-dev
     libgtest-dev
     libnfs-dev

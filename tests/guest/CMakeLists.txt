@@ -27,3 +27,8 @@ casement_guest_test(serving)
 casement_guest_test(access)
 casement_guest_test(nvme)
 casement_guest_test(nvme-resets 100)
+
+file(GLOB others CONFIGURE_DEPENDS *.cmake)
+foreach(other ${others})
+  include(${other})
+endforeach()

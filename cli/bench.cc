@@ -1,0 +1,7 @@
+#include "cli/bench.h"
+
+namespace casement::cli {
+
+void add_bench_command(CLI::App& /*app*/) {}
+
+}  // namespace casement::cli
