@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "transport/endpoint.h"
 #include "transport/region.h"
 
 namespace casement::transport {
@@ -72,6 +73,12 @@ Result<Lane*> Lanes::next_for(ibv_context* device) {
     if (rotation.lanes.empty()) TRY(added);
   }
   return &rotation.next();
+}
+
+Result<Lane*> Lanes::next_for(Endpoint& endpoint) { return next_for(endpoint.id()->verbs); }
+
+void Lanes::for_each(const std::function<void(const std::shared_ptr<Lane>&)>& visit) const {
+  for (const auto& [device, rotation] : rotations_) std::ranges::for_each(rotation.lanes, visit);
 }
 
 Result<> Lanes::add_lane(Rotation& rotation, ibv_context* context) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <vector>
@@ -13,6 +14,7 @@ struct ibv_context;  // NOLINT(readability-identifier-naming)
 namespace casement::transport {
 
 class Device;
+class Endpoint;
 class Region;
 
 // A loop, and the memory that its connections share: over TCP, or on one RDMA device.
@@ -58,10 +60,16 @@ class Lanes : Pinned {
   // The lane for a new connection.
   Lane& next_for_tcp();
   Result<Lane*> next_for(ibv_context* device);
+  // The lane lasts as long as the endpoint, even if its device is removed.
+  Result<Lane*> next_for(Endpoint& endpoint);
+
+  // Visits the lanes that take new connections. One whose device is removed ends soon after, so
+  // keep the pointer while using it, and let go of it before the Lanes are destroyed.
+  void for_each(const std::function<void(const std::shared_ptr<Lane>&)>& visit) const;
 
  private:
   struct Rotation {
-    std::vector<std::unique_ptr<Lane>> lanes;
+    std::vector<std::shared_ptr<Lane>> lanes;
     size_t turns = 0;
 
     Lane& next() { return *lanes[turns++ % lanes.size()]; }
