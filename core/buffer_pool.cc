@@ -24,6 +24,10 @@ Arena::Arena(size_t bytes) {
 
 Arena::~Arena() { munmap(bytes_.data(), bytes_.size()); }
 
+Semaphore& GroupQuota::for_size(size_t bytes) {
+  return bytes > BufferPool::kSmallBytes ? large : small;
+}
+
 Buffer& Buffer::operator=(Buffer&& other) noexcept {
   reset();
   pool_ = std::exchange(other.pool_, nullptr);
@@ -34,7 +38,11 @@ Buffer& Buffer::operator=(Buffer&& other) noexcept {
 
 void Buffer::reset() {
   if (pool_ == nullptr) return;
-  if (quota_ != nullptr) quota_->release(pages_for(bytes_.size()) * kPageBytes);
+  if (quota_ != nullptr) {
+    const size_t charge = pages_for(bytes_.size()) * kPageBytes;
+    quota_->release(charge);
+    if (quota_->group != nullptr) quota_->group->for_size(charge).release(charge);
+  }
   std::exchange(pool_, nullptr)->give_back(std::exchange(bytes_, {}));
 }
 
@@ -43,13 +51,22 @@ BufferPool::BufferPool(size_t bytes)
 
 BufferPool::BufferPool(Bytes arena) : arena_(arena) {}
 
-Task<Buffer> BufferPool::acquire(size_t size, Semaphore* quota) {
+Task<Buffer> BufferPool::acquire(size_t size, Quota* quota) {
   const size_t pages = pages_for(size);
   const bool large = size > kSmallBytes;
-  if (quota != nullptr) co_await quota->acquire(pages * kPageBytes);
+  const size_t charge = pages * kPageBytes;
+  if (quota != nullptr) co_await quota->acquire(charge);
+  GroupQuota* group = quota != nullptr ? quota->group : nullptr;
+  if (group != nullptr && !group->for_size(charge).try_acquire(charge)) {
+    ++waits_;
+    ++group->waiting;
+    co_await group->for_size(charge).acquire(charge);
+    --group->waiting;
+  }
   // Large requests go one at a time, so that smaller ones cannot starve the largest.
   if (large) co_await large_turn_.acquire();
   std::optional<size_t> first = take(pages);
+  if (!first) ++waits_;
   while (!first) {
     if (large) large_waits_ = true;
     ++waiting_;
@@ -66,6 +83,12 @@ Task<Buffer> BufferPool::acquire(size_t size, Semaphore* quota) {
   buffer.quota_ = quota;
   buffer.bytes_ = arena().subspan(*first * kPageBytes, size);
   co_return buffer;
+}
+
+size_t BufferPool::used_bytes() const {
+  size_t pages = 0;
+  for (const uint64_t word : used_) pages += static_cast<size_t>(std::popcount(word));
+  return pages * kPageBytes;
 }
 
 // First fit keeps reusing the same few pages, which stay in the cache.

@@ -23,6 +23,22 @@ class Arena : Pinned {
 
 class BufferPool;
 
+// Bounds the bytes that several users hold together. Small buffers do not queue behind large ones.
+struct GroupQuota {
+  GroupQuota(size_t small_bytes, size_t large_bytes) : small(small_bytes), large(large_bytes) {}
+  Semaphore& for_size(size_t bytes);
+
+  Semaphore small;
+  Semaphore large;
+  size_t waiting = 0;
+};
+
+// Bounds the bytes that one user holds.
+struct Quota : Semaphore {
+  using Semaphore::Semaphore;
+  GroupQuota* group = nullptr;  // set it before the first loan
+};
+
 // Page-aligned memory on loan from a pool. It holds whatever its last user left in it.
 class Buffer {
  public:
@@ -37,7 +53,7 @@ class Buffer {
  private:
   friend class BufferPool;
   BufferPool* pool_ = nullptr;
-  Semaphore* quota_ = nullptr;
+  Quota* quota_ = nullptr;
   Bytes bytes_;
 };
 
@@ -57,13 +73,16 @@ class BufferPool : Pinned {
     return round_up(bytes + (bytes / 15) + kPageBytes, kPageBytes);
   }
 
-  // Waits for room. `size` is at most largest(). `quota` counts bytes, and bounds one user's share.
-  Task<Buffer> acquire(size_t size, Semaphore* quota = nullptr);
+  // Waits for room. `size` is at most largest().
+  Task<Buffer> acquire(size_t size, Quota* quota = nullptr);
 
   Bytes arena() const { return arena_; }
   size_t largest() const { return arena().size() - (reserved_pages_ * kPageBytes); }
   bool holds(ConstBytes bytes) const { return lies_within(bytes, arena_); }
   bool has_waiters() const { return waiting_ > 0; }
+  size_t used_bytes() const;
+  // How often a task has had to wait for room.
+  uint64_t waits() const { return waits_; }
 
  private:
   friend class Buffer;
@@ -82,6 +101,7 @@ class BufferPool : Pinned {
   Semaphore large_turn_{1};
   Condition freed_;
   size_t waiting_ = 0;
+  uint64_t waits_ = 0;
   bool large_waits_ = false;
 };
 

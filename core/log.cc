@@ -24,17 +24,39 @@ spdlog::level::level_enum spdlog_level(log::Level level) {
   return static_cast<spdlog::level::level_enum>(spdlog::level::debug + static_cast<int>(level));
 }
 
+struct FailureRecord {
+  std::mutex mutex;
+  log::Failures failures;
+  std::map<const char*, std::chrono::steady_clock::time_point> paid_until;
+};
+
+FailureRecord& failure_record() {
+  static FailureRecord instance;
+  return instance;
+}
+
 // Peers can provoke warnings at any rate, so each kind gets a burst of 20 and then two a second.
 bool admit_warning(const char* kind) {
   using namespace std::chrono_literals;
-  static std::mutex mutex;
-  static std::map<const char*, std::chrono::steady_clock::time_point> paid_until;
-  const std::scoped_lock lock(mutex);
+  FailureRecord& record = failure_record();
+  const std::scoped_lock lock(record.mutex);
+  ++record.failures.warnings;
   const auto now = std::chrono::steady_clock::now();
-  auto& until = paid_until[kind];
+  auto& until = record.paid_until[kind];
   if (until >= now + 10s) return false;
   until = std::max(until, now) + 500ms;
   return true;
+}
+
+void remember_failure(log::Level level, const std::string& text) {
+  constexpr size_t kKept = 32;
+  constexpr size_t kLongestText = 2048;
+  FailureRecord& record = failure_record();
+  const std::scoped_lock lock(record.mutex);
+  if (level == log::Level::kError) ++record.failures.errors;
+  std::vector<log::Failure>& recent = record.failures.recent;
+  if (recent.size() == kKept) recent.erase(recent.begin());
+  recent.push_back({std::chrono::system_clock::now(), level, text.substr(0, kLongestText)});
 }
 
 }  // namespace
@@ -61,7 +83,14 @@ void log::set_level(Level level) { logger().set_level(spdlog_level(level)); }
 void log::write(Level level, fmt::string_view format, fmt::format_args args) {
   if (!logger().should_log(spdlog_level(level))) return;
   if (level == Level::kWarning && !admit_warning(format.data())) return;
-  logger().log(spdlog_level(level), printable(fmt::vformat(format, args)));
+  const std::string text = printable(fmt::vformat(format, args));
+  if (level >= Level::kWarning) remember_failure(level, text);
+  logger().log(spdlog_level(level), text);
+}
+
+log::Failures log::failures() {
+  const std::scoped_lock lock(failure_record().mutex);
+  return failure_record().failures;
 }
 
 }  // namespace casement

@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace casement {
 
@@ -17,6 +19,19 @@ namespace log {
 enum class Level : uint8_t { kDebug, kInfo, kWarning, kError };
 
 void set_level(Level level);
+
+struct Failure {
+  std::chrono::system_clock::time_point time;
+  Level level = Level::kWarning;
+  std::string text;
+};
+struct Failures {
+  // Since the start, with those that came too fast to be written.
+  uint64_t warnings = 0;
+  uint64_t errors = 0;
+  std::vector<Failure> recent;  // the last 32 that were written, oldest first
+};
+Failures failures();
 
 // Writes one printable line to standard error.
 void write(Level level, fmt::string_view format, fmt::format_args args);

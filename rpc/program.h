@@ -22,7 +22,7 @@ class Call : Pinned {
   // Results up to this size need no reserve().
   static constexpr size_t kSmallResultBytes = 1000;
 
-  Call(const Peer& peer, ConstBytes message, BufferPool& pool, Semaphore* quota = nullptr)
+  Call(const Peer& peer, ConstBytes message, BufferPool& pool, Quota* quota = nullptr)
       : peer(peer), arguments(message), pool_(pool), quota_(quota) {}
 
   // Waits for room for larger results, and returns page-aligned space for the data of their
@@ -37,7 +37,7 @@ class Call : Pinned {
  private:
   alignas(kXdrUnit) std::array<std::byte, kReplyHeaderBytes + kSmallResultBytes> small_;
   BufferPool& pool_;
-  Semaphore* quota_;
+  Quota* quota_;
   Buffer buffer_;
 
  public:

@@ -30,26 +30,28 @@ void ReplyCache::forget(Entry& entry) {
   }
 }
 
-void ReplyCache::retire(std::vector<Entry> entries) {
+void ReplyCache::retire(std::unique_ptr<Entries> entries) {
   const std::scoped_lock lock(retired_mutex_);
-  retired_entries_ += std::max(entries.size(), kLeastRetiredWeight);
+  retired_entries_ += std::max(entries->used.size(), kLeastRetiredWeight);
   retired_.push_back(std::move(entries));
-  while (retired_entries_ > kRepliesOfClosedConnections) {
-    for (Entry& entry : retired_.front()) forget(entry);
-    retired_entries_ -= std::max(retired_.front().size(), kLeastRetiredWeight);
+  while (retired_entries_ > most_retired_entries_) {
+    for (Entry& entry : retired_.front()->used) forget(entry);
+    retired_entries_ -= std::max(retired_.front()->used.size(), kLeastRetiredWeight);
     retired_.pop_front();
   }
 }
 
 ReplyCache::History::~History() {
   oldest_first_.clear();
-  if (!entries_.empty()) cache_.retire(std::move(entries_));
+  if (!entries_->used.empty()) cache_.retire(std::move(entries_));
 }
 
 // A connection runs fewer calls at once than it has entries, so one is always finished.
 ReplyCache::Entry& ReplyCache::History::take_entry() {
-  entries_.reserve(kRepliesPerConnection);
-  if (entries_.size() < kRepliesPerConnection) return entries_.emplace_back();
+  if (std::span<Entry>& used = entries_->used; used.size() < entries_->capacity) {
+    used = {used.data(), used.size() + 1};
+    return *std::construct_at(&used.back());
+  }
   Entry& entry = oldest_first_.front();
   oldest_first_.pop_front();
   cache_.forget(entry);

@@ -4,6 +4,7 @@
 #include <boost/container/small_vector.hpp>
 #include <boost/intrusive/set.hpp>
 #include <deque>
+#include <memory>
 #include <mutex>
 
 #include "rpc/program.h"
@@ -30,14 +31,29 @@ class ReplyCache : Pinned {
     boost::container::small_vector<std::byte, 320> reply;
   };
 
+  // Mapped rather than allocated, so that the entries that were never used cost nothing.
+  struct Entries : Pinned {
+    explicit Entries(size_t capacity) : capacity(capacity), memory(capacity * sizeof(Entry)) {}
+    ~Entries() { std::ranges::destroy(used); }
+
+    size_t capacity;
+    Arena memory;
+    std::span<Entry> used{reinterpret_cast<Entry*>(memory.bytes().data()), 0};
+  };
+
  public:
   static constexpr size_t kRepliesPerConnection = 1024;
-  static constexpr size_t kRepliesOfClosedConnections = 64 * kRepliesPerConnection;
+  static constexpr size_t kMostBytesPerReply = sizeof(Entry) + kKiB;
+
+  explicit ReplyCache(size_t replies_of_closed_connections = 64 * kRepliesPerConnection)
+      : most_retired_entries_(replies_of_closed_connections) {}
 
   // One connection's replies. They outlive it, until those of later closed connections need room.
   class History : Pinned {
    public:
-    explicit History(ReplyCache& cache) : cache_(cache) {}
+    // `replies` must be more than the connection has calls in flight.
+    History(ReplyCache& cache, size_t replies)
+        : cache_(cache), entries_(std::make_unique<Entries>(replies)) {}
     ~History();
 
     // Runs the call, or gives it the results of its first run, which it waits for if need be.
@@ -47,7 +63,7 @@ class ReplyCache : Pinned {
     Entry& take_entry();
 
     ReplyCache& cache_;
-    std::vector<Entry> entries_;
+    std::unique_ptr<Entries> entries_;
     List<Entry> oldest_first_;
   };
 
@@ -60,10 +76,11 @@ class ReplyCache : Pinned {
   static Key key_of(const Call& call);
   Shard& shard_of(const Key& key) { return shards_[(key.digest + key.xid) % shards_.size()]; }
   void forget(Entry& entry);
-  void retire(std::vector<Entry> entries);
+  void retire(std::unique_ptr<Entries> entries);
 
+  const size_t most_retired_entries_;
   std::mutex retired_mutex_;
-  std::deque<std::vector<Entry>> retired_;
+  std::deque<std::unique_ptr<Entries>> retired_;
   size_t retired_entries_ = 0;
   std::array<Shard, 64> shards_;
 };

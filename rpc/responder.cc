@@ -15,7 +15,7 @@ Responder::Responder(transport::Lane& lane, Service& service, const Peer& addres
                                           calls.spawn(send_callback(xid, std::move(message)));
                                         })),
       peer{addresses.remote, addresses.local, backchannel},
-      history_(service.replies) {}
+      history_(*service.replies, service.replies_per_connection) {}
 
 Task<bool> Responder::dispatch(Call& call) {
   std::optional<Outcome> outcome = get_call_header(call.arguments, call.header);
@@ -23,6 +23,7 @@ Task<bool> Responder::dispatch(Call& call) {
     close({EPROTO, "it sent something other than an RPC call; check its port number"});
     co_return false;
   }
+  note_request();
   VersionRange versions{UINT32_MAX, 0};
   if (outcome == Outcome::kSuccess) {
     put_reply_header(call.results, call.header.xid, Outcome::kSuccess);

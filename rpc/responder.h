@@ -15,7 +15,8 @@ namespace casement::rpc {
 struct Service {
   std::vector<Program*> programs;
   ServerOptions options;
-  ReplyCache replies;
+  std::shared_ptr<ReplyCache> replies = std::make_shared<ReplyCache>();
+  size_t replies_per_connection = ReplyCache::kRepliesPerConnection;
 };
 
 // The part of serving a connection that is the same on every transport.

@@ -10,36 +10,76 @@
 namespace casement::rpc {
 
 using transport::Address;
+using transport::Arrival;
+
+namespace {
+
+// What a connection that is not favoured gets.
+constexpr uint32_t kFrugalCredits = 16;
+constexpr size_t kFrugalReplies = 64;
+
+Service frugal_form_of(Service service) {
+  service.options.max_credits = std::min(service.options.max_credits, kFrugalCredits);
+  service.replies_per_connection = kFrugalReplies;
+  return service;
+}
+
+}  // namespace
+
+ServerCosts server_costs() {
+  constexpr size_t kFixedBytes = 96 * kKiB;  // a socket's staging buffer, or a queue pair's rings
+  constexpr size_t kCallBytes = 12 * kKiB;   // coroutine frames, and over RDMA a Receive
+  constexpr size_t kReplyBytes = ReplyCache::kMostBytesPerReply;
+  const size_t frugal = (kFrugalCredits * kCallBytes) + (kFrugalReplies * kReplyBytes);
+  const size_t favoured = (ServerOptions().max_credits * kCallBytes) +
+                          (ReplyCache::kRepliesPerConnection * kReplyBytes);
+  return {kFixedBytes + frugal, favoured - frugal, kReplyBytes};
+}
 
 class Server::State {
  public:
-  State(transport::Lanes& lanes, std::vector<Program*> programs, ServerOptions options)
-      : lanes_(lanes), service_{std::move(programs), std::move(options)} {}
+  State(transport::Lanes& lanes, std::vector<Program*> programs, const ServerOptions& options)
+      : lanes_(lanes),
+        allow_(options.allow),
+        reserved_ports_only_(options.reserved_ports_only),
+        service_{std::move(programs), options,
+                 std::make_shared<ReplyCache>(options.replies_of_closed_connections)} {}
 
   void accept_tcp(Fd socket, const Peer& peer) {
-    bool denied = !allows(peer.remote);
-    if (!denied && service_.options.reserved_ports_only && peer.remote.port() >= IPPORT_RESERVED) {
-      complain(peer.remote, "its port is not reserved; run it as root, or serve with --insecure");
-      denied = true;
-    }
-    // Denied peers must not use up the room of those that are allowed.
-    if (!has_room(peer.remote, denied ? 8 : 1)) return;
+    Arrival arrival{.remote = peer.remote, .socket = socket.get()};
+    if (!judge(arrival)) return;
     transport::Lane& lane = lanes_.next_for_tcp();
-    connections.start(lane, [this, &lane, peer, socket = std::move(socket), denied]() mutable {
-      return make_tcp_responder(lane, service_, peer, std::move(socket), denied);
-    });
+    connections.start(
+        lane,
+        [&lane, &service = service_for(arrival), peer, socket = std::move(socket),
+         denied = arrival.denied]() mutable {
+          return make_tcp_responder(lane, service, peer, std::move(socket), denied);
+        },
+        arrival);
   }
 
   void accept_rdma(std::unique_ptr<transport::Endpoint> endpoint) {
-    if (!allows(endpoint->remote()) || !has_room(endpoint->remote(), 1)) return endpoint->reject();
-    const Result<transport::Lane*> lane = lanes_.next_for(endpoint->id()->verbs);
+    Arrival arrival{.remote = endpoint->remote()};
+    if (!judge(arrival) || arrival.denied) return endpoint->reject();
+    const Result<transport::Lane*> lane = lanes_.next_for(*endpoint);
     if (!lane) {
       complain(endpoint->remote(), lane.error().message());
       return endpoint->reject();
     }
-    connections.start(**lane, [this, lane = *lane, endpoint = std::move(endpoint)]() mutable {
-      return make_rdma_responder(*lane, service_, std::move(endpoint));
-    });
+    connections.start(
+        **lane,
+        [lane = *lane, &service = service_for(arrival), endpoint = std::move(endpoint)]() mutable {
+          return make_rdma_responder(*lane, service, std::move(endpoint));
+        },
+        arrival);
+  }
+
+  void admit(std::vector<transport::Subnet> allow, bool reserved_ports_only) {
+    allow_ = std::move(allow);
+    reserved_ports_only_ = reserved_ports_only;
+    connections.close_if(
+        [this](const Arrival& arrival) { return arrival.denied == objection(arrival).empty(); },
+        {EACCES, "a reload changed whether its address is allowed"});
   }
 
   std::vector<std::unique_ptr<transport::TcpListener>> tcp_listeners;
@@ -47,31 +87,53 @@ class Server::State {
   transport::Connections connections;
 
  private:
-  bool allows(const Address& remote) {
-    const auto contains = [&remote](const transport::Subnet& subnet) {
-      return subnet.contains(remote);
+  // Empty if there is none.
+  std::string_view objection(const Arrival& arrival) const {
+    const auto contains = [&arrival](const transport::Subnet& subnet) {
+      return subnet.contains(arrival.remote);
     };
-    if (std::ranges::any_of(service_.options.allow, contains)) return true;
-    complain(remote, "its address is not allowed; add it with --allow");
-    return false;
+    if (std::ranges::none_of(allow_, contains))
+      return "its address is not allowed; add it with --allow";
+    if (reserved_ports_only_ && arrival.socket >= 0 && arrival.remote.port() >= IPPORT_RESERVED)
+      return "its port is not reserved; run it as root, or serve with --insecure";
+    return {};
   }
 
-  bool has_room(const Address& remote, size_t divisor) {
-    if (connections.size() < service_.options.max_connections / divisor) return true;
-    complain(remote, fmt::format("{} connections are open; close some", connections.size()));
-    return false;
+  // Decides whether the peer is denied or favoured. False if there is no room for it.
+  bool judge(Arrival& arrival) {
+    const ServerOptions& options = service_.options;
+    if (const std::string_view why = objection(arrival); !why.empty()) {
+      complain(arrival.remote, why);
+      arrival.denied = true;
+      // Denied peers must not use up the room of those that are allowed.
+      return connections.size() < options.max_connections / 8;
+    }
+    if (!connections.make_room(arrival.remote, options.max_connections, {})) {
+      complain(arrival.remote, fmt::format("{} connections are open; close some, or raise --memory "
+                                           "and ulimit -n",
+                                           connections.size()));
+      return false;
+    }
+    arrival.favoured = connections.favoured() < options.favoured_connections &&
+                       connections.count_from(arrival.remote) <= options.favoured_connections / 2;
+    return true;
   }
+
+  Service& service_for(const Arrival& arrival) { return arrival.favoured ? service_ : frugal_; }
 
   static void complain(const Address& remote, std::string_view why) {
     log::warning("refused {}: {}", remote.text(), why);
   }
 
   transport::Lanes& lanes_;
+  std::vector<transport::Subnet> allow_;
+  bool reserved_ports_only_;
   Service service_;
+  Service frugal_ = frugal_form_of(service_);
 };
 
 Server::Server(transport::Lanes& lanes, std::vector<Program*> programs, ServerOptions options)
-    : state_(std::make_unique<State>(lanes, std::move(programs), std::move(options))) {}
+    : state_(std::make_unique<State>(lanes, std::move(programs), options)) {}
 
 Server::~Server() = default;
 
@@ -91,6 +153,14 @@ Result<Address> Server::listen_rdma(const Address& address) {
       });
   TRY(listener);
   return state_->rdma_listeners.emplace_back(std::move(*listener))->address();
+}
+
+void Server::admit(std::vector<transport::Subnet> allow, bool reserved_ports_only) {
+  state_->admit(std::move(allow), reserved_ports_only);
+}
+
+std::vector<transport::ConnectionStatus> Server::connections() const {
+  return state_->connections.status();
 }
 
 Task<> Server::drain() {

@@ -7,7 +7,8 @@
 
 namespace casement::transport {
 class Lanes;
-}
+struct ConnectionStatus;
+}  // namespace casement::transport
 
 namespace casement::rpc {
 
@@ -21,7 +22,18 @@ struct ServerOptions {
   uint32_t inline_bytes = 4096;  // the largest RDMA Send: 1024 to 4096, in steps of 1024
   // If set, it gets every call, procedure 0 included, and may write the reply's header itself.
   Program* relay = nullptr;
+  // So many connections get `max_credits`. The rest get few, and a shorter history of replies.
+  size_t favoured_connections = SIZE_MAX;
+  size_t replies_of_closed_connections = 64 * kKiB;
 };
+
+// The most memory that each of the things that ServerOptions counts can take.
+struct ServerCosts {
+  size_t connection = 0;
+  size_t favoured_connection = 0;  // on top of that
+  size_t reply = 0;
+};
+ServerCosts server_costs();
 
 // Serves programs on any number of listeners, and spreads connections over the lanes. It belongs to
 // the loop that constructs it, which accepts the connections.
@@ -33,6 +45,10 @@ class Server : Pinned {
   // Both return the address that they bound, which tells what port 0 became. Errors say what to do.
   Result<transport::Address> listen_tcp(const transport::Address& address);
   Result<transport::Address> listen_rdma(const transport::Address& address);
+
+  // Replaces these two options, and closes the connections that the new values judge differently.
+  void admit(std::vector<transport::Subnet> allow, bool reserved_ports_only);
+  std::vector<transport::ConnectionStatus> connections() const;
 
   // Stops listening, answers the calls already taken, and closes every connection. Await it before
   // destroying the server.

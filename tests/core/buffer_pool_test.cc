@@ -45,7 +45,7 @@ struct Borrowers {
   }
 
   BufferPool pool{kPoolBytes};
-  Semaphore quota{kQuotaBytes};
+  Quota quota{kQuotaBytes};
   std::array<bool, kPoolBytes / kPageBytes> pages{};
   size_t counted_bytes = 0;
   size_t served = 0;
