@@ -82,7 +82,7 @@ Task<Status> Queue::execute_fabrics(Request& request) {
   if (!controller_) co_return Status::kSequenceError;
   if (id_ == 0 && type == FabricsType::kGetProperty) co_return get_property(*controller_, request);
   if (id_ == 0 && type == FabricsType::kSetProperty) {
-    co_return co_await set_property(service.subsystem, *controller_, request.command);
+    co_return co_await set_property(*subsystem_, *controller_, request.command);
   }
   co_return Status::kInvalidOpcode;
 }
@@ -92,9 +92,10 @@ Task<Status> Queue::execute_admin(Request& request) {
     case AdminOpcode::kKeepAlive:
       co_return Status::kSuccess;  // like any command, it has counted as traffic
     case AdminOpcode::kIdentify:
-      co_return co_await identify(service.subsystem, *controller_, request);
+      co_return co_await identify(*subsystem_, *controller_, request);
     case AdminOpcode::kGetLogPage:
-      co_return co_await get_log_page(service.subsystem, *controller_, peer_.local, request);
+      co_return co_await get_log_page(service.catalog, *subsystem_, *controller_, peer_.local,
+                                      request);
     case AdminOpcode::kGetFeatures:
       co_return co_await get_features(request);
     case AdminOpcode::kSetFeatures:

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "nvmf/subsystem.h"
+#include "nvmf/catalog.h"
 
 // The commands of a connected queue that need nothing of the queue itself.
 namespace casement::nvmf {
@@ -10,7 +10,7 @@ Task<Status> flush_all(const Subsystem& subsystem);
 
 Task<Status> identify(Subsystem& subsystem, const Controller& controller, Request& request);
 // `local` is the address by which the host came.
-Task<Status> get_log_page(Subsystem& subsystem, Controller& controller,
+Task<Status> get_log_page(Catalog& catalog, Subsystem& subsystem, Controller& controller,
                           const transport::Address& local, Request& request);
 
 // The firmware revision: this program's version, in eight characters.

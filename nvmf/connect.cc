@@ -42,19 +42,15 @@ Task<Status> Queue::connect(Request& request) {
 
   const auto data = load<ConnectData>(request.input);
   const std::string_view wanted = nqn_in(data.subsystem_nqn);
-  const Association association{std::string(nqn_in(data.host_nqn)), data.host_id,
-                                wanted == kDiscoveryNqn, service.capabilities};
+  Association association{std::string(nqn_in(data.host_nqn)), data.host_id, wanted == kDiscoveryNqn,
+                          service.capabilities, peer_.remote};
   const std::string& host = association.host_nqn;
   if (host.empty() || host.size() > kMaxNqnBytes) co_return blame(request, kHostField);
-  if (!association.discovery && wanted != service.subsystem.identity.nqn) {
-    log::warning("refused {}: it asked for the subsystem '{}', and this is '{}'",
-                 peer_.remote.text(), wanted, service.subsystem.identity.nqn);
-    co_return blame(request, kSubsystemField);
-  }
-  if (!association.discovery && !service.subsystem.allows(host)) {
-    log::warning("refused {}: its NQN '{}' is not allowed; add it with --allow-host",
-                 peer_.remote.text(), host);
-    co_return Status::kInvalidHost;
+  status = choose_subsystem(request, wanted, host);
+  if (status != Status::kSuccess) co_return status;
+  if (!association.discovery && !seat_->settle()) {
+    request.worth_retrying = true;
+    co_return Status::kDataTransferError;
   }
 
   if (queue_id != 0) {
@@ -68,13 +64,41 @@ Task<Status> Queue::connect(Request& request) {
   request.result = controller_->id;
   entries_ = entries;
   flow_control_ = bits(command.word11, 18) == 0;
+  review();  // the rules may have changed during a wait
   co_return status;
 }
 
-Task<Status> Queue::connect_admin(Request& request, const Association& association) {
-  const auto controller = co_await service.subsystem.create_controller(association);
+Status Queue::choose_subsystem(Request& request, std::string_view nqn, std::string_view host_nqn) {
+  subsystem_ = service.catalog.find(nqn);
+  if (subsystem_ == nullptr) {
+    log::warning(
+        "refused {}: it asked for the subsystem '{}', which is not served here; 'nvme "
+        "discover' lists those that are",
+        peer_.remote.text(), nqn);
+    return blame(request, kSubsystemField);
+  }
+  const auto access = subsystem_->access();
+  if (!access->admits(peer_.remote)) {
+    log::warning("refused {}: its address is not allowed in {}; add it with --allow",
+                 peer_.remote.text(), nqn);
+    return Status::kInvalidHost;
+  }
+  if (!access->admits(host_nqn)) {
+    log::warning("refused {}: its NQN '{}' is not allowed in {}; add it with --allow-host",
+                 peer_.remote.text(), host_nqn, nqn);
+    return Status::kInvalidHost;
+  }
+  return Status::kSuccess;
+}
+
+Task<Status> Queue::connect_admin(Request& request, Association& association) {
+  // Linux makes do with fewer queues if told so, but gives up if one is refused. The other half is
+  // for the host's next controllers.
+  uint16_t& io_queues = association.capabilities.io_queues;
+  io_queues = static_cast<uint16_t>(std::clamp<size_t>(seat_->room() / 2, 1, io_queues));
+  const auto controller = co_await subsystem_->create_controller(association);
   if (closed_) {
-    co_await service.subsystem.remove_controller(*controller);
+    co_await subsystem_->remove_controller(*controller);
     co_return Status::kDataTransferError;
   }
   controller_ = controller;
@@ -88,7 +112,7 @@ Task<Status> Queue::connect_admin(Request& request, const Association& associati
 Status Queue::connect_io(Request& request, const Association& association, uint16_t controller_id) {
   const auto queue_id = static_cast<uint16_t>(bits(request.command.word10, 16, 16));
   if (association.discovery) return blame(request, kQueueIdField);
-  const auto controller = service.subsystem.find_controller(controller_id);
+  const auto controller = subsystem_->find_controller(controller_id);
   // It may have gone with a restart, and a host that is told not to retry gives up the disk.
   request.worth_retrying = true;
   if (!controller || controller->association.discovery ||
@@ -111,6 +135,16 @@ Status Queue::connect_io(Request& request, const Association& association, uint1
   liveness_timer_.cancel();
   commands.spawn(close_when_severed());
   return Status::kSuccess;
+}
+
+void Queue::review() {
+  if (closed_) return;
+  if (seat_->evicted()) {
+    close({EBUSY, "it had connected to no disk when others needed the room; check what opened it"});
+  } else if (controller_ && !subsystem_->admits(peer_.remote, controller_->association.host_nqn)) {
+    close({EACCES, fmt::format("the new configuration does not allow '{}' in {}",
+                               controller_->association.host_nqn, subsystem_->identity.nqn)});
+  }
 }
 
 Task<> Queue::close_when_severed() {

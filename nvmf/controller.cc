@@ -9,6 +9,7 @@ constexpr uint32_t kShutdownRunning = 1;
 constexpr uint32_t kShutdownComplete = 2;
 // A notice (type 2) that attributes changed (0), with its details in log page 4.
 constexpr uint32_t kNamespaceChangedEvent = 0x040002;
+constexpr uint32_t kDiscoveryChangedEvent = 0x70f002;
 
 enum FeatureId : uint8_t {
   kArbitration = 0x01,
@@ -86,7 +87,7 @@ void Controller::reset() {
   features_ = {};
   caches_writes_ = true;
   changed_namespaces_.clear();
-  notice_due_ = notices_masked_ = false;
+  has_news_ = notices_masked_ = false;
   changed_.notify_all();
 }
 
@@ -118,6 +119,16 @@ void Controller::detach(uint16_t queue_id) {
   if (queues_.empty()) changed_.notify_all();
 }
 
+size_t Controller::io_queues() {
+  const std::scoped_lock lock(mutex_);
+  return queues_.size();
+}
+
+bool Controller::notice_due() const {
+  const uint32_t kind = association.discovery ? kDiscoveryNotices : kNamespaceNotices;
+  return has_news_ && !notices_masked_ && (features_.events & kind) != 0;
+}
+
 // NOLINTBEGIN(cppcoreguidelines-no-suspend-with-lock): waiting releases it
 Task<> Controller::severed(Link& link) {
   std::unique_lock lock(mutex_);
@@ -136,15 +147,14 @@ Task<Status> Controller::await_event(Request& request) {
   waiting.command_id = request.command.id;
   event_requests_.push_back(waiting);
   const uint64_t resets = resets_;
-  while (!waiting.aborted && resets == resets_ && (!notice_due_ || notices_masked_)) {
+  while (!waiting.aborted && resets == resets_ && !notice_due()) {
     co_await changed_.wait(lock);
   }
   waiting.unlink();
   request.abandoned = resets != resets_;
   if (waiting.aborted || request.abandoned) co_return Status::kAbortRequested;
-  notice_due_ = false;
   notices_masked_ = true;
-  request.result = kNamespaceChangedEvent;
+  request.result = association.discovery ? kDiscoveryChangedEvent : kNamespaceChangedEvent;
   co_return Status::kSuccess;
 }
 // NOLINTEND(cppcoreguidelines-no-suspend-with-lock)
@@ -161,14 +171,28 @@ bool Controller::abort_event_request(uint16_t command_id) {
 void Controller::note_changed(uint32_t nsid) {
   const std::scoped_lock lock(mutex_);
   changed_namespaces_.insert(nsid);
-  notice_due_ = (features_.events & kNamespaceNotices) != 0;
+  note_news();
+}
+
+void Controller::note_discovery_changed() {
+  const std::scoped_lock lock(mutex_);
+  note_news();
+}
+
+void Controller::note_news() {
+  has_news_ = true;
   changed_.notify_all();
+}
+
+void Controller::note_discovery_read(bool retain_event) {
+  const std::scoped_lock lock(mutex_);
+  if (!retain_event) has_news_ = notices_masked_ = false;
 }
 
 std::set<uint32_t> Controller::changed_namespaces(bool retain_event) {
   const std::scoped_lock lock(mutex_);
   if (retain_event) return changed_namespaces_;
-  notice_due_ = notices_masked_ = false;
+  has_news_ = notices_masked_ = false;
   return std::exchange(changed_namespaces_, {});
 }
 
@@ -229,8 +253,7 @@ Status Controller::set_feature(Request& request) {
   const bool other_power_state = identifier == kPowerManagement && bits(value, 0, 5) != 0;
   if (stored == nullptr || other_power_state) return Status::kInvalidField;
   *stored = value;
-  // A size may have changed between the host's first look and its asking for notices.
-  notice_due_ = (features_.events & kNamespaceNotices) != 0 && !changed_namespaces_.empty();
+  // There may be news from between the host's first look and its asking for notices.
   changed_.notify_all();
   return Status::kSuccess;
 }

@@ -7,6 +7,7 @@
 
 #include "core/sync.h"
 #include "nvmf/request.h"
+#include "transport/address.h"
 
 namespace casement::nvmf {
 
@@ -23,6 +24,7 @@ struct Association {
   Uuid host_id{};
   bool discovery = false;
   Capabilities capabilities;
+  transport::Address address;
 };
 
 // The state that one host's admin queue and I/O queues share. They may be on different loops.
@@ -57,6 +59,7 @@ class Controller : Pinned {
   Task<> severed(Link& link);
   void detach(uint16_t queue_id);
   Task<> drained();
+  size_t io_queues();
 
   // The features that are one word.
   Status get_feature(Request& request);
@@ -68,6 +71,8 @@ class Controller : Pinned {
   bool abort_event_request(uint16_t command_id);
   void note_changed(uint32_t nsid);
   std::set<uint32_t> changed_namespaces(bool retain_event);
+  void note_discovery_changed();
+  void note_discovery_read(bool retain_event);
 
   // Any command on any queue shows that the host is alive.
   void note_traffic() {
@@ -84,6 +89,8 @@ class Controller : Pinned {
     bool aborted = false;
   };
   bool is_ready() const;
+  bool notice_due() const;
+  void note_news();
   void sever_all();
   void reset();
   uint32_t* feature(uint32_t identifier);
@@ -111,7 +118,7 @@ class Controller : Pinned {
 
   List<EventRequest> event_requests_;
   std::set<uint32_t> changed_namespaces_;
-  bool notice_due_ = false;
+  bool has_news_ = false;
   bool notices_masked_ = false;  // from a notice until the host reads the log
 };
 

@@ -32,8 +32,8 @@ void describe_any_controller(const Subsystem& subsystem, const Controller& contr
   // SGLS: supported, with offsets into capsules, and keyed or the transport's own.
   const bool keyed = association.capabilities.transport == Transport::kRdma;
   put<uint32_t>(page, 536, 1U | (1U << 20) | (keyed ? 1U << 2 : 1U << 21));
-  put_text(page, 768, association.discovery ? kDiscoveryNqn : subsystem.identity.nqn);  // SUBNQN
-  put<uint8_t>(page, 1803, 1);                                                          // MSDBD
+  put_text(page, 768, subsystem.identity.nqn);  // SUBNQN
+  put<uint8_t>(page, 1803, 1);                  // MSDBD
 }
 
 void describe_discovery_controller(Bytes page) {

@@ -52,10 +52,10 @@ Page firmware_log() {
 
 Page changed_namespaces_log(Controller& controller, bool retain_event) {
   Page page(kMaxNamespaces * sizeof(uint32_t));
+  std::set<uint32_t> changed = controller.changed_namespaces(retain_event);
+  if (changed.size() > kMaxNamespaces) changed = {kAllNamespaces};
   Bytes rest = page;
-  for (const uint32_t nsid : controller.changed_namespaces(retain_event)) {
-    rest = append(rest, bytes_of(nsid));
-  }
+  for (const uint32_t nsid : changed) rest = append(rest, bytes_of(nsid));
   return page;
 }
 
@@ -88,36 +88,46 @@ std::optional<transport::Address> address_for_host(const Port& port, const Port&
   return asked_at.address.with_port(port.address.port());
 }
 
-Page discovery_log(Subsystem& subsystem, const Association& host, const transport::Address& local) {
+void describe_path(const Subsystem& subsystem, const Port& port, uint16_t port_id, Bytes entry) {
+  put<Transport>(entry, 0, port.transport);                  // TRTYPE
+  put<uint8_t>(entry, 1, port.address.is_ipv6() ? 2 : 1);    // ADRFAM
+  put<uint8_t>(entry, 2, 2);                                 // SUBTYPE: an NVM subsystem
+  put<uint8_t>(entry, 3, 0x4);                               // TREQ: flow control is optional
+  put<uint16_t>(entry, 4, port_id);                          // PORTID
+  put<uint16_t>(entry, 6, kAnyController);                   // CNTLID
+  put<uint16_t>(entry, 8, kMaxQueueEntries);                 // ASQSZ
+  put_text(entry, 32, std::to_string(port.address.port()));  // TRSVCID
+  put_text(entry, 256, subsystem.identity.nqn);              // SUBNQN
+  put_text(entry, 512, port.address.host_text());            // TRADDR
+  // TSAS: a reliable connection, on any provider, by way of the connection manager.
+  if (port.transport == Transport::kRdma) put<std::array<uint8_t, 3>>(entry, 768, {1, 1, 1});
+}
+
+Page discovery_log(const Catalog::Listing& listing, const Association& host,
+                   const transport::Address& local) {
   Page page(kDiscoveryRecordBytes);
-  uint16_t port_id = 0;
-  for (const Port& port : subsystem.ports()) {
-    ++port_id;
-    const auto address = address_for_host(port, {host.capabilities.transport, local});
-    if (!address || !subsystem.allows(host.host_nqn)) continue;
-    page.resize(page.size() + kDiscoveryRecordBytes);
-    const Bytes entry = Bytes(page).last(kDiscoveryRecordBytes);
-    put<Transport>(entry, 0, port.transport);              // TRTYPE
-    put<uint8_t>(entry, 1, address->is_ipv6() ? 2 : 1);    // ADRFAM
-    put<uint8_t>(entry, 2, 2);                             // SUBTYPE: an NVM subsystem
-    put<uint8_t>(entry, 3, 0x4);                           // TREQ: flow control is optional
-    put<uint16_t>(entry, 4, port_id);                      // PORTID
-    put<uint16_t>(entry, 6, kAnyController);               // CNTLID
-    put<uint16_t>(entry, 8, kMaxQueueEntries);             // ASQSZ
-    put_text(entry, 32, std::to_string(address->port()));  // TRSVCID
-    put_text(entry, 256, subsystem.identity.nqn);          // SUBNQN
-    put_text(entry, 512, address->host_text());            // TRADDR
-    // TSAS: a reliable connection, on any provider, by way of the connection manager.
-    if (port.transport == Transport::kRdma) put<std::array<uint8_t, 3>>(entry, 768, {1, 1, 1});
+  for (Subsystem* subsystem : listing.subsystems) {
+    if (!subsystem->admits(host.address, host.host_nqn)) continue;
+    uint16_t port_id = 0;
+    for (const Port& port : listing.ports) {
+      ++port_id;
+      const auto address = address_for_host(port, {host.capabilities.transport, local});
+      if (!address) continue;
+      page.resize(page.size() + kDiscoveryRecordBytes);
+      describe_path(*subsystem, {port.transport, *address}, port_id,
+                    Bytes(page).last(kDiscoveryRecordBytes));
+    }
   }
-  put<uint64_t>(page, 0, subsystem.generation);                       // GENCTR
+  put<uint64_t>(page, 0, listing.generation);                         // GENCTR
   put<uint64_t>(page, 8, (page.size() / kDiscoveryRecordBytes) - 1);  // NUMREC
   return page;
 }
 
-std::expected<Page, Status> whole_log(Subsystem& subsystem, Controller& controller,
-                                      const transport::Address& local, const Command& command) {
+std::expected<Page, Status> whole_log(Catalog& catalog, Subsystem& subsystem,
+                                      Controller& controller, const transport::Address& local,
+                                      const Command& command) {
   const uint32_t id = bits(command.word10, 0, 8);
+  const bool retain_event = bits(command.word10, 15) != 0;
   if (controller.association.discovery != (id == kDiscoveryLog)) {
     return std::unexpected(Status::kInvalidLogPage);
   }
@@ -129,11 +139,12 @@ std::expected<Page, Status> whole_log(Subsystem& subsystem, Controller& controll
     case kFirmwareLog:
       return firmware_log();
     case kChangedNamespacesLog:
-      return changed_namespaces_log(controller, bits(command.word10, 15) != 0);
+      return changed_namespaces_log(controller, retain_event);
     case kEffectsLog:
       return effects_log();
     case kDiscoveryLog:
-      return discovery_log(subsystem, controller.association, local);
+      controller.note_discovery_read(retain_event);
+      return discovery_log(catalog.listing(), controller.association, local);
     default:
       return std::unexpected(Status::kInvalidLogPage);
   }
@@ -141,7 +152,7 @@ std::expected<Page, Status> whole_log(Subsystem& subsystem, Controller& controll
 
 }  // namespace
 
-Task<Status> get_log_page(Subsystem& subsystem, Controller& controller,
+Task<Status> get_log_page(Catalog& catalog, Subsystem& subsystem, Controller& controller,
                           const transport::Address& local, Request& request) {
   const Command& command = request.command;
   const size_t words =
@@ -150,7 +161,7 @@ Task<Status> get_log_page(Subsystem& subsystem, Controller& controller,
   if (offset % 4 != 0) co_return Status::kInvalidField;
   const Status status = co_await request.prepare_output(4 * words);
   if (status != Status::kSuccess) co_return status;
-  const auto page = whole_log(subsystem, controller, local, command);
+  const auto page = whole_log(catalog, subsystem, controller, local, command);
   if (!page) co_return page.error();
   if (offset > page->size()) co_return Status::kInvalidField;
   const ConstBytes rest = ConstBytes(*page).subspan(offset);

@@ -3,19 +3,16 @@
 #include <fmt/core.h>
 
 namespace casement::nvmf {
-namespace {
 
 namespace fs = std::filesystem;
 
 // A link such as /dev/disk/by-id/NAME outlasts the device name that it leads to.
-fs::path lasting_name(const fs::path& path) {
+fs::path Namespace::lasting_name(const fs::path& path) {
   std::error_code unreachable;  // opening it will tell
   const fs::path absolute = fs::absolute(path, unreachable);
   if (!fs::is_block_file(absolute, unreachable)) return fs::weakly_canonical(absolute, unreachable);
   return fs::weakly_canonical(absolute.parent_path(), unreachable) / absolute.filename();
 }
-
-}  // namespace
 
 Result<std::unique_ptr<Namespace>> Namespace::open(store::State& state, store::Files& files,
                                                    const NamespaceOptions& options) {
@@ -28,6 +25,10 @@ Result<std::unique_ptr<Namespace>> Namespace::open(store::State& state, store::F
   };
   const fs::path name = lasting_name(options.path);
   if (access(options.path.c_str(), F_OK) != 0 && errno == ENOENT) {
+    if (options.volume.read_only) {
+      return refuse(ENOENT,
+                    "it does not exist, and a read-only disk is never created; check the path");
+    }
     if (!options.size) return refuse(ENOENT, "it does not exist; add a size, as in FILE:10g");
     if (*options.size < options.block_bytes) return too_small();
     // A folder that is only away, as before a mount, must not cost the disk in it its identity.
@@ -48,6 +49,7 @@ Result<std::unique_ptr<Namespace>> Namespace::open(store::State& state, store::F
   TRY(identity);
 
   auto made = std::make_unique<Namespace>();
+  made->name = name;
   made->options = options;
   made->identity = *identity;
   made->volume = std::move(*volume);

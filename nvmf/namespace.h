@@ -29,7 +29,10 @@ struct Namespace : Pinned {
   // Blocks.
   static Result<std::unique_ptr<Namespace>> open(store::State& state, store::Files& files,
                                                  const NamespaceOptions& options);
+  // The name under which a path's identity is recorded. Blocks.
+  static std::filesystem::path lasting_name(const std::filesystem::path& path);
 
+  std::filesystem::path name;
   NamespaceOptions options;
   NamespaceIdentity identity;
   std::unique_ptr<store::Volume> volume;

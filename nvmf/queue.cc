@@ -5,6 +5,11 @@
 
 namespace casement::nvmf {
 
+void Queue::take(std::unique_ptr<Seats::Seat> seat) {
+  seat_ = std::move(seat);
+  seat_->occupy([this] { review(); });
+}
+
 Task<> Queue::run() {
   liveness_timer_.start(service.connect_timeout);
   const Error why = co_await take_commands();
@@ -20,7 +25,7 @@ Task<> Queue::run() {
   if (is_io_queue) {
     controller_->sever(link_);
   } else if (controller_) {
-    co_await service.subsystem.remove_controller(*controller_);
+    co_await subsystem_->remove_controller(*controller_);
   }
   co_await commands.join();
   if (is_io_queue) controller_->detach(id_);
@@ -34,7 +39,7 @@ Task<Completion> Queue::execute(Request& request) {
   } else if (request.command.opcode == kFabricsOpcode) {
     status = co_await execute_fabrics(request);
   } else if (controller_ && id_ != 0) {
-    status = co_await execute_io(service.subsystem, *controller_, request);
+    status = co_await execute_io(*subsystem_, *controller_, request);
   } else if (controller_ && controller_->ready()) {
     status = co_await execute_admin(request);
   }

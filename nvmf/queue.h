@@ -1,6 +1,7 @@
 #pragma once
 
-#include "nvmf/subsystem.h"
+#include "nvmf/catalog.h"
+#include "nvmf/seats.h"
 #include "transport/connections.h"
 
 namespace casement::transport {
@@ -11,7 +12,7 @@ namespace casement::nvmf {
 
 // What all of one transport's queues share.
 struct Service {
-  Subsystem& subsystem;
+  Catalog& catalog;
   Capabilities capabilities;
   Clock::duration connect_timeout;
 };
@@ -25,6 +26,8 @@ struct Peer {
 // transport.
 class Queue : public transport::Connection {
  public:
+  // Before run().
+  void take(std::unique_ptr<Seats::Seat> seat);
   Task<> run() final;
   // A host sends again whatever is unanswered when it reconnects.
   void wind_down() final { close({ECANCELED}); }
@@ -49,9 +52,11 @@ class Queue : public transport::Connection {
  private:
   // In connect.cc.
   Task<Status> connect(Request& request);
-  Task<Status> connect_admin(Request& request, const Association& association);
+  Status choose_subsystem(Request& request, std::string_view nqn, std::string_view host_nqn);
+  Task<Status> connect_admin(Request& request, Association& association);
   Status connect_io(Request& request, const Association& association, uint16_t controller_id);
   Task<> close_when_severed();
+  void review();
 
   // In admin.cc.
   Task<Status> execute_fabrics(Request& request);
@@ -62,6 +67,8 @@ class Queue : public transport::Connection {
   void check_liveness();
 
   const Peer peer_;
+  std::unique_ptr<Seats::Seat> seat_;
+  Subsystem* subsystem_ = nullptr;
   std::shared_ptr<Controller> controller_;
   Controller::Link link_;
   uint16_t id_ = 0;

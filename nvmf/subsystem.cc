@@ -3,7 +3,7 @@
 #include <sodium.h>
 
 #include <algorithm>
-#include <ctime>
+#include <iterator>
 
 #include "core/log.h"
 #include "core/workers.h"
@@ -15,66 +15,91 @@ constexpr uint32_t kHighestControllerId = 0xffef;
 
 }  // namespace
 
+bool Access::admits(const transport::Address& remote) const {
+  return std::ranges::any_of(subnets, [&](const auto& subnet) { return subnet.contains(remote); });
+}
+
+bool Access::admits(std::string_view host_nqn) const {
+  return hosts.empty() || std::ranges::count(hosts, host_nqn) > 0;
+}
+
 // Ids start anywhere, because Linux refuses one that it remembers from before a restart.
 Subsystem::Subsystem(SubsystemIdentity identity, std::vector<std::string> allowed_hosts)
     : identity(std::move(identity)),
-      generation(static_cast<uint64_t>(std::time(nullptr))),
-      allowed_hosts_(std::move(allowed_hosts)),
+      access_(std::make_shared<Access>(Access{{}, std::move(allowed_hosts)})),
       last_id_(randombytes_uniform(kHighestControllerId)) {}
 
 Result<> Subsystem::add(std::unique_ptr<Namespace> added) {
-  if (namespaces_.size() == kMaxNamespaces) {
-    return fail(E2BIG, fmt::format("a server has at most {} namespaces; start another for the rest",
-                                   kMaxNamespaces));
-  }
-  for (const auto& [nsid, other] : namespaces_) {
+  Namespaces wanted = namespaces();
+  for (const auto& [nsid, other] : wanted) {
     if (other->volume->is_same_as(*added->volume)) {
       return fail(EEXIST, fmt::format("{} and {} are the same disk; name it once",
                                       other->options.path.native(), added->options.path.native()));
     }
   }
   const uint32_t nsid = added->identity.id;
-  namespaces_.emplace(nsid, std::move(added));
+  wanted.emplace(nsid, std::move(added));
+  set_namespaces(wanted);
   return {};
 }
 
+void Subsystem::set_namespaces(const Namespaces& wanted) {
+  const std::scoped_lock lock(mutex_);
+  Namespaces changed;
+  std::ranges::set_symmetric_difference(namespaces(), wanted,
+                                        std::inserter(changed, changed.end()));
+  if (changed.empty()) return;
+  namespaces_ = &generations_.emplace_back(wanted);
+  for (const auto& [nsid, disk] : changed) {
+    for (const auto& [id, controller] : controllers_) controller->note_changed(nsid);
+  }
+}
+
 Namespace* Subsystem::find_namespace(uint32_t nsid) const {
-  const auto found = namespaces_.find(nsid);
-  return found == namespaces_.end() ? nullptr : found->second.get();
+  const Namespaces& all = namespaces();
+  const auto found = all.find(nsid);
+  return found == all.end() ? nullptr : found->second.get();
 }
 
 uint32_t Subsystem::highest_nsid() const {
-  return std::max(kMaxNamespaces, namespaces_.empty() ? 0 : namespaces_.rbegin()->first);
+  const Namespaces& all = namespaces();
+  return std::max(kMaxNamespaces, all.empty() ? 0 : all.rbegin()->first);
 }
 
 Task<> Subsystem::refresh_sizes() {
   co_await offload([this] {
-    for (const auto& [nsid, disk] : namespaces_) {
+    for (const auto& [nsid, disk] : namespaces()) {
       const auto size = disk->volume->size();
       if (!size) continue;
       const uint64_t blocks = *size / disk->options.block_bytes;
       if (disk->blocks.exchange(blocks) == blocks) continue;
       log::info("{} now has {} bytes", disk->options.path.native(), *size);
-      const std::scoped_lock lock(mutex_);
-      for (const auto& [id, controller] : controllers_) {
-        if (!controller->association.discovery) controller->note_changed(nsid);
-      }
+      for (const auto& controller : controllers()) controller->note_changed(nsid);
     }
   });
 }
 
-bool Subsystem::allows(std::string_view host_nqn) const {
-  return allowed_hosts_.empty() || std::ranges::count(allowed_hosts_, host_nqn) > 0;
+void Subsystem::set_access(Access access) {
+  const std::scoped_lock lock(mutex_);
+  access_ = std::make_shared<Access>(std::move(access));
 }
 
-void Subsystem::add_port(const Port& port) {
+std::shared_ptr<const Access> Subsystem::access() {
   const std::scoped_lock lock(mutex_);
-  ports_.push_back(port);
+  return access_;
 }
 
-std::vector<Port> Subsystem::ports() {
+bool Subsystem::admits(const transport::Address& remote, std::string_view host_nqn) {
+  const auto rules = access();
+  return rules->admits(remote) && rules->admits(host_nqn);
+}
+
+std::vector<std::shared_ptr<Controller>> Subsystem::controllers() {
   const std::scoped_lock lock(mutex_);
-  return ports_;
+  std::vector<std::shared_ptr<Controller>> all;
+  all.reserve(controllers_.size());
+  for (const auto& [id, controller] : controllers_) all.push_back(controller);
+  return all;
 }
 
 Task<std::shared_ptr<Controller>> Subsystem::create_controller(const Association& association) {

@@ -24,29 +24,47 @@ void complain(const Address& remote, std::string_view why) {
   log::warning("refused {}: {}", remote.text(), why);
 }
 
+std::unique_ptr<Queue> seated(std::unique_ptr<Queue> queue, std::unique_ptr<Seats::Seat> seat) {
+  queue->take(std::move(seat));
+  return queue;
+}
+
 }  // namespace
 
 Target::Target(transport::Lanes& lanes, Subsystem& subsystem, TargetOptions options)
+    : Target(lanes, std::move(options)) {
+  only_ = &subsystem;
+}
+
+Target::Target(transport::Lanes& lanes, TargetOptions options)
     : lanes_(lanes),
       options_(std::move(options)),
-      tcp_{subsystem, {Transport::kTcp, kTcpCapsuleDataBytes}, options_.connect_timeout},
-      rdma_{subsystem, rdma_capabilities(options_.lockable_bytes), options_.connect_timeout} {
+      seats_(options_.max_queues),
+      tcp_{catalog_, {Transport::kTcp, kTcpCapsuleDataBytes}, options_.connect_timeout},
+      rdma_{catalog_, rdma_capabilities(options_.lockable_bytes), options_.connect_timeout} {
   watcher_.spawn(watch_sizes());
 }
 
 Result<Address> Target::listen_tcp(const Address& address) {
+  if (Subsystem* only = std::exchange(only_, nullptr)) {
+    catalog_.commit(
+        {only->identity.serial,
+         {{only->identity.nqn, {options_.allow, only->access()->hosts}, only->namespaces()}}});
+  }
   auto listener = transport::TcpListener::create(
       address, [this](Fd socket, const Address& remote, const Address& local) {
         if (!admits(remote)) return;
         transport::Lane& lane = lanes_.next_for_tcp();
-        connections_.start(
-            lane, [this, &lane, peer = Peer{remote, local}, socket = std::move(socket)]() mutable {
-              return make_tcp_queue(lane, tcp_, peer, std::move(socket));
-            });
+        auto seat = seats_.take(remote, lane.loop);
+        if (!seat) return complain(remote, seat.error().message());
+        connections_.start(lane, [this, &lane, peer = Peer{remote, local},
+                                  socket = std::move(socket), seat = std::move(*seat)]() mutable {
+          return seated(make_tcp_queue(lane, tcp_, peer, std::move(socket)), std::move(seat));
+        });
       });
   TRY(listener);
   const Address bound = tcp_listeners_.emplace_back(std::move(*listener))->address();
-  tcp_.subsystem.add_port({Transport::kTcp, bound});
+  catalog_.add_port({Transport::kTcp, bound});
   return bound;
 }
 
@@ -56,7 +74,7 @@ Result<Address> Target::listen_rdma(const Address& address) {
       [this](std::unique_ptr<transport::Endpoint> endpoint) { accept_rdma(std::move(endpoint)); });
   TRY(listener);
   const Address bound = rdma_listeners_.emplace_back(std::move(*listener))->address();
-  rdma_.subsystem.add_port({Transport::kRdma, bound});
+  catalog_.add_port({Transport::kRdma, bound});
   return bound;
 }
 
@@ -73,20 +91,20 @@ void Target::accept_rdma(std::unique_ptr<transport::Endpoint> endpoint) {
     complain(endpoint->remote(), lane.error().message());
     return refuse(*endpoint, RdmaRefusal::kNoResources);
   }
-  connections_.start(**lane, [this, lane = *lane, endpoint = std::move(endpoint)]() mutable {
-    return make_rdma_queue(*lane, rdma_, std::move(endpoint));
+  auto seat = seats_.take(endpoint->remote(), (*lane)->loop);
+  if (!seat) {
+    complain(endpoint->remote(), seat.error().message());
+    return refuse(*endpoint, RdmaRefusal::kNoResources);
+  }
+  connections_.start(**lane, [this, lane = *lane, endpoint = std::move(endpoint),
+                              seat = std::move(*seat)]() mutable {
+    return seated(make_rdma_queue(*lane, rdma_, std::move(endpoint)), std::move(seat));
   });
 }
 
 bool Target::admits(const Address& remote) {
-  const auto contains = [&](const transport::Subnet& subnet) { return subnet.contains(remote); };
-  if (std::ranges::none_of(options_.allow, contains)) {
-    complain(remote, "its address is not allowed; add it with --allow");
-    return false;
-  }
-  if (queues() < options_.max_queues) return true;
-  complain(remote, fmt::format("{} NVMe queues are open; connect hosts with a lower --nr-io-queues",
-                               options_.max_queues));
+  if (catalog_.admits(remote)) return true;
+  complain(remote, "its address is not allowed; add it with --allow");
   return false;
 }
 
@@ -96,7 +114,9 @@ Task<> Target::watch_sizes() {
   while (!draining_) {
     timer.start(kSizeCheckInterval);
     co_await size_check_due_.wait();
-    if (queues() > 0) co_await tcp_.subsystem.refresh_sizes();
+    if (queues() == 0) continue;
+    const Catalog::Listing listing = catalog_.listing();
+    for (Subsystem* subsystem : listing.subsystems) co_await subsystem->refresh_sizes();
   }
 }
 

@@ -9,18 +9,23 @@ namespace casement::nvmf {
 
 struct TargetOptions {
   std::vector<transport::Subnet> allow;
-  // Those that are live or still closing. At the bound a connection is refused, and hosts retry.
+  // Those that are live or still closing. Seats has the rules for sharing them.
   uint16_t max_queues = 1024;
   Clock::duration connect_timeout = std::chrono::seconds(30);
   // With little, RDMA hosts get fewer queues and no data in capsules.
   size_t lockable_bytes = transport::lockable_bytes();
 };
 
-// Serves a subsystem, and its discovery, on any number of listeners. It belongs to the loop that
-// constructs it, which accepts the connections.
+// Serves a catalog's subsystems, and their discovery, on any number of listeners. It belongs to the
+// loop that constructs it, which accepts the connections.
 class Target : Pinned {
  public:
+  explicit Target(transport::Lanes& lanes, TargetOptions options = {});
+  // Serves what that subsystem holds when the first listener starts.
   Target(transport::Lanes& lanes, Subsystem& subsystem, TargetOptions options);
+
+  // Empty at first. A host that a change of it excludes is disconnected.
+  Catalog& catalog() { return catalog_; }
 
   // Both return the address that they bound, which tells what port 0 became.
   Result<transport::Address> listen_tcp(const transport::Address& address);
@@ -38,6 +43,9 @@ class Target : Pinned {
 
   transport::Lanes& lanes_;
   const TargetOptions options_;
+  Subsystem* only_ = nullptr;
+  Seats seats_;
+  Catalog catalog_{[this] { seats_.review_all(); }};
   const Service tcp_;
   const Service rdma_;
   std::vector<std::unique_ptr<transport::TcpListener>> tcp_listeners_;

@@ -288,7 +288,7 @@ TEST_P(Admin, KeepAliveNeedsNoneOfTheMemoryThatOthersHold) {
 }
 
 TEST_P(Admin, OtherAddressesAreRefused) {
-  target_options.allow = {*transport::Subnet::parse("192.0.2.0/24")};
+  allow = {*transport::Subnet::parse("192.0.2.0/24")};
   start();
   EXPECT_EQ(try_open(), nullptr);
 }

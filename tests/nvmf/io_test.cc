@@ -132,6 +132,7 @@ TEST_P(Io, AFailedFlushNeverTurnsIntoASuccess) {
 }
 
 TEST_P(Io, ReadOnlyRefusesEveryChange) {
+  ASSERT_TRUE(store::Volume::create(folder / "export" / "disk", kDiskBytes));
   disk_options.volume.read_only = true;
   const Session session = open_session();
   EXPECT_EQ(load<uint8_t>(session.admin.run(identify_command(0, 1)).data, 99), 1);

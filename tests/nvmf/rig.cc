@@ -91,15 +91,28 @@ void Rig::TearDown() {
 
 void Rig::start() {
   if (!std::exchange(has_device_, true)) fabric.add_device("hca0", profile, {"127.0.0.1"});
-  subsystem.emplace(subsystem_identity(*state).value(), allowed_hosts);
-  for (const std::string& name : disks) {
-    disk_options.path = folder / "export" / name;
-    ASSERT_TRUE(subsystem->add(Namespace::open(*state, files, disk_options).value()));
-  }
-  target.emplace(lanes.emplace(2, 4 * kMiB), *subsystem, target_options);
+  target.emplace(lanes.emplace(2, 4 * kMiB), target_options);
+  ASSERT_TRUE(configure({first_subsystem()}));
+  subsystem = target->catalog().find(target->catalog().names().front());
   const transport::Address any_port = transport::Address::resolve("127.0.0.1", 0)->front();
   tcp_address = target->listen_tcp(any_port).value();
   rdma_address = target->listen_rdma(any_port).value();
+}
+
+SubsystemOptions Rig::first_subsystem() {
+  SubsystemOptions options{.allow = allow, .allowed_hosts = allowed_hosts};
+  for (const std::string& name : disks) {
+    disk_options.path = folder / "export" / name;
+    options.namespaces.push_back(disk_options);
+  }
+  return options;
+}
+
+Result<> Rig::configure(const std::vector<SubsystemOptions>& wanted) {
+  const auto plan = target->catalog().prepare(*state, files, wanted);
+  TRY(plan);
+  target->catalog().commit(*plan);
+  return {};
 }
 
 void Rig::stop() {
@@ -107,7 +120,7 @@ void Rig::stop() {
   for (const auto& queue : queues) block_on(queue->finish());
   queues.clear();
   target.reset();
-  subsystem.reset();
+  subsystem = nullptr;
   lanes.reset();
 }
 

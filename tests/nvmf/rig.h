@@ -55,6 +55,9 @@ class Rig : public testing::TestWithParam<Transport> {
   // Serves the files in `disks`, and creates those that are missing.
   void start();
   void stop();
+  // The first subsystem, as the fields below describe it.
+  SubsystemOptions first_subsystem();
+  Result<> configure(const std::vector<SubsystemOptions>& wanted);
 
   // Null if the target refuses.
   std::unique_ptr<HostQueue> try_open(uint16_t queue_id = 0);
@@ -71,8 +74,8 @@ class Rig : public testing::TestWithParam<Transport> {
   std::filesystem::path folder;
   std::vector<std::string> disks{"disk"};
   NamespaceOptions disk_options{.size = kDiskBytes};
-  TargetOptions target_options{.allow = {*transport::Subnet::parse("127.0.0.0/8")},
-                               .lockable_bytes = SIZE_MAX};
+  TargetOptions target_options{.lockable_bytes = SIZE_MAX};
+  std::vector<transport::Subnet> allow{*transport::Subnet::parse("127.0.0.0/8")};
   std::vector<std::string> allowed_hosts;
   fabric::Profile profile = fabric::mlx5();
   uint8_t digests = 0;
@@ -80,7 +83,7 @@ class Rig : public testing::TestWithParam<Transport> {
   std::unique_ptr<store::State> state;
   store::Files files;
   std::optional<transport::Lanes> lanes;
-  std::optional<Subsystem> subsystem;
+  Subsystem* subsystem = nullptr;
   std::optional<Target> target;
   transport::Address tcp_address;
   transport::Address rdma_address;
