@@ -1,6 +1,18 @@
 # shellcheck shell=bash
-# Starts the servers that we compare against. Source it inside the guest.
+# Starts the servers that we compare against. Source it inside the guest, or in private namespaces.
 # Each listens on $LAB_ADDR, on ports that leave 2049, 20049 and 4420 free.
+
+# borrow_programs UNPACKED: readies private mount and network namespaces, with a /run of their own,
+# for ganesha_up. The unpacked programs are laid over /usr; nothing is installed.
+borrow_programs() {
+  mount -t overlay -o "lowerdir=$1/usr:/usr" overlay /usr
+  mount -t tmpfs tmpfs /var/lib
+  mkdir -p /var/lib/nfs/ganesha
+  cat /etc/passwd - > /run/passwd <<< '_rpc:x:65533:65534::/run/rpcbind:/usr/sbin/nologin'
+  mount --bind /run/passwd /etc/passwd
+  # Ganesha parses no IPv4 address unless the machine has one besides 127.0.0.1.
+  ip addr add 192.0.2.1/32 dev lo
+}
 
 # rpcbind_up: rpcbind, unless it runs already.
 rpcbind_up() {
@@ -23,14 +35,18 @@ knfsd_up() {
 }
 
 # ganesha_up DIR: NFS-Ganesha on TCP 13049; MOUNT on TCP 13048. Debian's build has no RDMA.
+# It keeps no statistics, and its cache has room for every file of a benchmark.
 ganesha_up() {
   mkdir -p "$1" /run/ganesha
   rpcbind_up
+  rm -f /run/ganesha.log
   cat > /run/ganesha.conf <<CONF
 NFS_CORE_PARAM { Bind_addr = $LAB_ADDR; NFS_Port = 13049; MNT_Port = 13048;
-                 Enable_NLM = false; Enable_RQUOTA = false; Protocols = 3, 4; }
+                 Enable_NLM = false; Enable_RQUOTA = false; Protocols = 3, 4;
+                 Enable_NFS_Stats = false; }
 NFSV4 { Graceless = true; Lease_Lifetime = 15; Only_Numeric_Owners = true; }
-EXPORT { Export_Id = 1; Path = $1; Pseudo = /; Access_Type = RW; Squash = None;
+MDCACHE { Entries_HWMark = 1000000; Chunks_HWMark = 100000; }
+EXPORT { Export_Id = 1; Path = "$1"; Pseudo = /; Access_Type = RW; Squash = None;
          SecType = sys; Protocols = 3, 4; FSAL { Name = VFS; } }
 CONF
   ganesha.nfsd -f /run/ganesha.conf -L /run/ganesha.log -p /run/ganesha/pid
