@@ -2,16 +2,13 @@
 
 namespace casement::nfsd {
 
-Caller::Caller(const std::optional<rpc::Credentials>& claimed, const ExportOptions& options) {
-  if (!claimed) return;
-  // System calls read an id of -1 as "no change", which would leave the server's own in force.
-  const auto squash = [&options](uint32_t id) {
-    return id == UINT32_MAX || (id == 0 && options.squash_root) ? kNobody : id;
-  };
-  for (const uint32_t group : claimed->groups) groups_.push_back(squash(group));
-  credentials_ = {.uid = squash(claimed->uid),
-                  .gid = squash(claimed->gid),
-                  .groups = {groups_.data(), groups_.size()}};
+Export::Export(store::Tree& tree, const ExportOptions& options) {
+  Rules rules{.read_only = tree.read_only(), .squash_root = options.squash_root};
+  const std::vector<std::string> everyone{"0.0.0.0/0", "::/0"};
+  for (const auto& text : options.allowed_clients.empty() ? everyone : options.allowed_clients) {
+    rules.allow.push_back(transport::Subnet::parse(text).value());
+  }
+  add(tree, "/", std::move(rules)).value();
 }
 
 }  // namespace casement::nfsd

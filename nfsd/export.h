@@ -4,35 +4,19 @@
 #include <string>
 #include <vector>
 
-#include "rpc/message.h"
-#include "store/tree.h"
+#include "nfsd/exports.h"
 
 namespace casement::nfsd {
 
-inline constexpr uint32_t kNobody = 65534;
-
 struct ExportOptions {
   bool squash_root = true;
-  // Only for showing to clients. rpc::Server is what admits them.
-  std::vector<std::string> allowed_clients;
+  std::vector<std::string> allowed_clients;  // none means all whom rpc::Server admits
 };
 
-// What every version of NFS serves.
-struct Export {
-  store::Tree& tree;
-  ExportOptions options;
-};
-
-// Who a call acts as, given what it claims.
-class Caller : Pinned {
+// A set of just one export, named "/".
+class Export : public Exports {
  public:
-  Caller(const std::optional<rpc::Credentials>& claimed, const ExportOptions& options);
-
-  const store::Credentials& credentials() const { return credentials_; }
-
- private:
-  decltype(rpc::Credentials::groups) groups_;
-  store::Credentials credentials_{.uid = kNobody, .gid = kNobody};
+  Export(store::Tree& tree, const ExportOptions& options);
 };
 
 }  // namespace casement::nfsd

@@ -16,8 +16,6 @@ constexpr int64_t kFreshMicroseconds = 20'000;
 // Long enough that a busy file is not watched anew all the time.
 constexpr int64_t kWatchMicroseconds = 200'000;
 constexpr size_t kMostWatches = 2048;
-// Forgetting a count looks like one more change, which only costs a client its cache.
-constexpr size_t kMostCounts = 256 * kKiB;
 
 constexpr uint32_t kOwnEvents = IN_ATTRIB | IN_MOVE_SELF;
 constexpr uint32_t kEntryEvents = IN_CREATE | IN_DELETE | IN_MOVE;
@@ -61,12 +59,23 @@ uint64_t ChangeCounter::value(int fd, const Attributes& now) {
   return base + count.changes;
 }
 
-ChangeCounter::Count& ChangeCounter::add(uint64_t inode) {
-  if (recent_.size() >= kMostCounts) {
+void ChangeCounter::limit(size_t most) {
+  const std::scoped_lock lock(mutex_);
+  // A count must outlast the time in which its object is fresh.
+  most_ = std::max(most, kMostWatches);
+  shrink_to(most_);
+}
+
+void ChangeCounter::shrink_to(size_t counts) {
+  while (recent_.size() > counts) {
     unwatch(recent_.front().watch);
     by_inode_.erase(recent_.front().inode);
     recent_.pop_front();
   }
+}
+
+ChangeCounter::Count& ChangeCounter::add(uint64_t inode) {
+  shrink_to(most_ - 1);
   return *(by_inode_[inode] = recent_.insert(recent_.end(), {.inode = inode}));
 }
 

@@ -17,6 +17,10 @@ namespace casement::store {
 // object that nobody saw so early they are all ones, which is why no restart can lower the value.
 class ChangeCounter : Pinned {
  public:
+  explicit ChangeCounter(size_t most) : most_(most) {}
+
+  // Forgetting a count looks like one more change, which only costs a client its cache.
+  void limit(size_t most);
   void start() {
     if (!started_) started_ = true;
   }
@@ -38,6 +42,7 @@ class ChangeCounter : Pinned {
   };
 
   Count& add(uint64_t inode);
+  void shrink_to(size_t counts);
   void watch(Count& count, int fd, FileType type, int64_t now);
   void unwatch(int watch);
   void read_events();
@@ -45,6 +50,7 @@ class ChangeCounter : Pinned {
 
   std::atomic<bool> started_ = false;
   std::mutex mutex_;
+  size_t most_;
   Fd inotify_;
   Counts recent_;  // oldest first
   std::unordered_map<uint64_t, Counts::iterator> by_inode_;

@@ -97,12 +97,18 @@ Result<Handle> HandleCodec::make(int fd, uint64_t inode) const {
   return handle;
 }
 
-Result<Identity> HandleCodec::check(ConstBytes handle) const {
+Result<uint32_t> HandleCodec::tag_of(ConstBytes handle) {
   const unsigned char* in = octets(handle);
   if (handle.size() < kShortestHandle || handle.size() > kMaxHandleBytes ||
       in[0] != kHandleVersion) {
     return fail(kBadHandle);
   }
+  return endian::load_big_u32(in + kTreeAt);
+}
+
+Result<Identity> HandleCodec::check(ConstBytes handle) const {
+  TRY(tag_of(handle));
+  const unsigned char* in = octets(handle);
   const size_t covered = handle.size() - kMacBytes;
   std::array<unsigned char, kMacBytes> mac{};
   crypto_shorthash_siphashx24(mac.data(), in, covered, mac_key_.data());

@@ -25,6 +25,9 @@ class HandleCodec {
   Result<Handle> make(int fd, uint64_t inode) const;
   Result<Identity> check(ConstBytes handle) const;
 
+  // Tells which export a handle claims to be of, without checking that claim.
+  static Result<uint32_t> tag_of(ConstBytes handle);
+
   // These two take a handle that has been checked.
   static Identity identity_of(ConstBytes handle);
   // Needs privilege. EOPNOTSUPP if the handle has no part from the kernel.

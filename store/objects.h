@@ -94,7 +94,7 @@ class Objects : Pinned {
   Files& files_;
   Places places_;
   Owners owners_;
-  ChangeCounter changes_;
+  ChangeCounter changes_{kDefaultChangeCounts};
   const bool privileged_ = Impersonation::possible();
   const uint32_t own_uid_ = geteuid();
   const bool direct_;

@@ -103,6 +103,8 @@ Task<Result<Access>> Tree::access(const Credentials& who, ConstBytes handle, uin
 
 void Tree::track_changes() { objects_->changes().start(); }
 
+void Tree::limit_change_counts(size_t most) { objects_->changes().limit(most); }
+
 Task<Result<Attributes>> Tree::check_open(const Credentials& who, ConstBytes handle,
                                           uint32_t wanted) {
   const auto file = co_await hold(*objects_, handle);

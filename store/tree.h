@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -24,6 +25,8 @@ inline constexpr int kGuardFailed = ECANCELED;  // set_attributes saw another ch
 inline constexpr int kBadCookie = ESPIPE;
 inline constexpr int kBadType = EPROTOTYPE;  // make_special was asked for an ordinary type
 
+inline constexpr size_t kDefaultChangeCounts = 256 * kKiB;
+
 struct TreeOptions {
   bool read_only = false;
   // Page-aligned transfers bypass the page cache, where the file system allows that.
@@ -47,6 +50,8 @@ class Tree : Pinned {
   const std::filesystem::path& real_path() const { return real_path_; }
   const Limits& limits() const { return limits_; }
   bool read_only() const { return read_only_; }
+  // Changes that are under way still finish.
+  void set_read_only(bool read_only) { read_only_ = read_only; }
 
   Task<Result<Attributes>> attributes(ConstBytes handle);
   Task<Result<Change>> set_attributes(const Credentials& who, ConstBytes handle,
@@ -94,6 +99,8 @@ class Tree : Pinned {
   // From now on Attributes::change grows with every change to an object, whoever makes it and
   // however soon after the last, and never goes back. It costs time, so is off until asked for.
   void track_changes();
+  // For how many of the objects that changed last it keeps a count; never fewer than 2,048.
+  void limit_change_counts(size_t most);
 
   // Whether the caller may open a regular file, by its mode and ACL alone: an owner gets no more
   // than those give. `wanted` holds kMayRead, which the right to execute also gives, or kMayModify.
@@ -129,7 +136,7 @@ class Tree : Pinned {
   Handle root_;
   std::filesystem::path real_path_;
   Limits limits_;
-  bool read_only_;
+  std::atomic<bool> read_only_;
   bool has_xattrs_;
 };
 

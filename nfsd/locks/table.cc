@@ -321,10 +321,10 @@ bool Table::holds(const Owner& owner) const {
   return holder != state_->holders.end() && holder->second.locks > 0;
 }
 
-bool Table::client_holds(Protocol protocol, uint64_t client) const {
+size_t Table::count(Protocol protocol, uint64_t client) const {
   const std::scoped_lock lock(state_->mutex);
   const auto usage = state_->clients.find({protocol, client});
-  return usage != state_->clients.end() && usage->second.locks > 0;
+  return usage == state_->clients.end() ? 0 : usage->second.locks;
 }
 
 void Table::release(ConstBytes file, const Owner& owner) {

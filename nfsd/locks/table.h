@@ -51,7 +51,11 @@ class Table : Pinned {
 
   bool holds(ConstBytes file, const Owner& owner) const;
   bool holds(const Owner& owner) const;
-  bool client_holds(Protocol protocol, uint64_t client) const;
+  // The client's locked ranges.
+  size_t count(Protocol protocol, uint64_t client) const;
+  bool client_holds(Protocol protocol, uint64_t client) const {
+    return count(protocol, client) > 0;
+  }
 
   // These drop waiters too.
   void release(ConstBytes file, const Owner& owner);

@@ -80,7 +80,7 @@ Task<nlm4_stats> Blocked::lock(Host& host, const Claim& claim, bool wait, bool b
   }
   // This answer takes the place of any that the same request was still owed.
   if (const auto old = serials_.find(key_of(claim)); old != serials_.end()) erase(old->second);
-  if (wait && requests_.size() >= kMaxRequests) co_return NLM4_DENIED_NOLOCKS;
+  if (wait && requests_.size() >= most_) co_return NLM4_DENIED_NOLOCKS;
   const uint64_t serial = ++last_serial_;
   const Status status =
       table_.lock(claim.handle(), claim.lock, wait ? waker(serial) : nullptr).status;

@@ -25,7 +25,8 @@ nlm4_holder holder_of(const locks::Lock& lock);
 // The requests that were answered with BLOCKED, and the callbacks that grant them, on one loop.
 class Blocked : Pinned {
  public:
-  Blocked(locks::Table& table, const FindPort& find_port) : table_(table), find_port_(find_port) {}
+  Blocked(locks::Table& table, const FindPort& find_port, size_t most)
+      : table_(table), find_port_(find_port), most_(most) {}
 
   // Takes the lock, or else with `wait` queues the request. `by_message` picks GRANTED_MSG.
   Task<nlm4_stats> lock(Host& host, const Claim& claim, bool wait, bool by_message);
@@ -43,7 +44,6 @@ class Blocked : Pinned {
   Task<> stop();
 
  private:
-  static constexpr size_t kMaxRequests = 64 * kKiB;
   static constexpr unsigned kMaxAttempts = 10;
 
   using Key = std::tuple<locks::Owner, std::string, uint64_t, uint64_t>;
@@ -67,6 +67,7 @@ class Blocked : Pinned {
 
   locks::Table& table_;
   const FindPort& find_port_;
+  const size_t most_;
   Loop& loop_ = Loop::current();
   std::map<uint64_t, Request> requests_;
   std::map<Key, uint64_t> serials_;

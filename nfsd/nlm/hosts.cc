@@ -46,7 +46,7 @@ Host* Hosts::find(const rpc::Peer& peer, std::string_view name) {
 
 Host* Hosts::find_or_add(const rpc::Peer& peer, std::string_view name) {
   if (Host* host = find(peer, name)) return host;
-  return hosts_.size() < kMaxHosts ? &add(peer.remote, name, peer.local.host_text()) : nullptr;
+  return hosts_.size() < most_ ? &add(peer.remote, name, peer.local.host_text()) : nullptr;
 }
 
 // The state in a LOCK is only a hint, because Linux has one for all its network namespaces.

@@ -33,8 +33,6 @@ struct Host {
 // has restarted, and asks their monitors whether they have. It needs no monitor on this machine.
 class Hosts : Pinned {
  public:
-  static constexpr size_t kMaxHosts = 4096;
-
   class Holdings {
    public:
     virtual bool any_of(const Host& host) const = 0;
@@ -45,8 +43,12 @@ class Hosts : Pinned {
   };
 
   Hosts(store::Database& database, locks::Grace& grace, const FindPort& find_port,
-        Holdings& holdings)
-      : database_(database), grace_(grace), find_port_(find_port), holdings_(holdings) {}
+        Holdings& holdings, size_t most)
+      : database_(database),
+        grace_(grace),
+        find_port_(find_port),
+        holdings_(holdings),
+        most_(most) {}
 
   // Blocks to read the records. If there are any, the grace period lasts `reclaim_time` at least.
   Result<> load(Clock::duration reclaim_time);
@@ -82,6 +84,7 @@ class Hosts : Pinned {
   locks::Grace& grace_;
   const FindPort& find_port_;
   Holdings& holdings_;
+  const size_t most_;
   std::map<Key, Host> hosts_;
   uint64_t last_number_ = 0;
   int32_t own_state_ = 0;

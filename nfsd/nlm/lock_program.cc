@@ -1,6 +1,7 @@
 #include "nfsd/nlm/lock_program.h"
 
 #include "core/loop_thread.h"
+#include "nfsd/caller.h"
 #include "nfsd/nlm/blocked.h"
 #include "nfsd/nlm/shares.h"
 
@@ -57,13 +58,13 @@ class Chore : Pinned {
 // Each procedure returns false if its arguments are garbage.
 class LockProgram::Manager final : Hosts::Holdings {
  public:
-  Manager(const Export& exported, store::Database& database, locks::Table& table,
+  Manager(const Exports& exports, store::Database& database, locks::Table& table,
           locks::Grace& grace, Options options)
-      : export_(exported),
+      : exports_(exports),
         table_(table),
         grace_(grace),
         options_(std::move(options)),
-        hosts_(database, grace, options_.find_port, *this) {}
+        hosts_(database, grace, options_.find_port, *this, options_.max_hosts) {}
 
   Result<> load() { return hosts_.load(options_.reclaim_time); }
 
@@ -133,16 +134,19 @@ class LockProgram::Manager final : Hosts::Holdings {
 
   // A lock takes the rights of the reads or writes that it would guard.
   Task<nlm4_stats> check_file(const rpc::Call& call, bytes_view handle, bool writes) {
-    const Caller caller(call.header.credentials, export_.options);
+    const auto admission = exports_.admit(call.peer, rpc::bytes_of(handle));
+    if (!admission) co_return NLM4_STALE_FH;
+    store::Tree& tree = admission->exported->tree;
+    const Caller caller(call.header.credentials, admission->squash_root);
     const store::Credentials& who = caller.credentials();
     const uint32_t rights = store::kMayModify | (writes ? 0 : store::kMayRead | store::kMayExecute);
-    const auto access = co_await export_.tree.access(who, rpc::bytes_of(handle), rights);
+    const auto access = co_await tree.access(who, rpc::bytes_of(handle), rights);
     if (!access) {
       const int code = access.error().code;
       co_return code == ESTALE || code == store::kBadHandle ? NLM4_STALE_FH : NLM4_DENIED_NOLOCKS;
     }
     if (access->attributes.type != store::FileType::kRegular) co_return NLM4_FAILED;
-    if (writes && export_.tree.read_only()) co_return NLM4_ROFS;
+    if (writes && tree.read_only()) co_return NLM4_ROFS;
     co_return access->granted != 0 || who.uid == access->attributes.uid ? NLM4_GRANTED
                                                                         : NLM4_FAILED;
   }
@@ -210,7 +214,7 @@ class LockProgram::Manager final : Hosts::Holdings {
     return put_status(call, args.cookie, cancelled ? NLM4_GRANTED : NLM4_DENIED);
   }
 
-  // It needs no rights, and works on a file that is gone.
+  // It needs no rights, and works on a file that is gone or that the host may no longer reach.
   bool unlock(rpc::Call& call) {
     nlm4_unlockargs args{};
     if (!get_lock(call, xdr_nlm4_unlockargs, args)) return false;
@@ -261,7 +265,7 @@ class LockProgram::Manager final : Hosts::Holdings {
     const nlm4_share& share = args.share;
     if (args.reclaim == 0 && grace_.active()) return NLM4_DENIED_GRACE_PERIOD;
     const Host* host = hosts_.find_or_add(call.peer, rpc::text_of(share.caller_name));
-    if (host == nullptr || shares_.full()) return NLM4_DENIED_NOLOCKS;
+    if (host == nullptr || shares_.size() >= options_.max_shares) return NLM4_DENIED_NOLOCKS;
     const bool added = shares_.add(owner_of(host->number, share),
                                    std::string(rpc::text_of(share.fh)), {share.access, share.mode});
     return added ? NLM4_GRANTED : NLM4_DENIED;
@@ -285,12 +289,12 @@ class LockProgram::Manager final : Hosts::Holdings {
     table_.release_client(locks::Protocol::kNlm, host.number);
   }
 
-  const Export& export_;
+  const Exports& exports_;
   locks::Table& table_;
   locks::Grace& grace_;
   const Options options_;
   Hosts hosts_;
-  Blocked blocked_{table_, options_.find_port};
+  Blocked blocked_{table_, options_.find_port, options_.max_blocked};
   Shares shares_;
   TaskGroup tasks_;
   std::array<Chore, 3> chores_{
@@ -299,10 +303,10 @@ class LockProgram::Manager final : Hosts::Holdings {
       Chore(tasks_, options_.sweep_period, [this] { return hosts_.sweep(); })};
 };
 
-LockProgram::LockProgram(const Export& exported, store::Database& database, locks::Table& table,
+LockProgram::LockProgram(const Exports& exports, store::Database& database, locks::Table& table,
                          locks::Grace& grace, Options options)
     : Program(NLM_PROGRAM, NLM_V4),
-      manager_(std::make_unique<Manager>(exported, database, table, grace, std::move(options))) {}
+      manager_(std::make_unique<Manager>(exports, database, table, grace, std::move(options))) {}
 
 LockProgram::~LockProgram() = default;
 

@@ -19,13 +19,16 @@ struct Options {
   // How often callbacks that failed are tried again.
   Clock::duration retry_period = std::chrono::seconds(1);
   FindPort find_port = rpc::find_tcp_port;
+  size_t max_hosts = 4 * kKiB;
+  size_t max_blocked = 64 * kKiB;  // requests that wait for a lock, or for their callback
+  size_t max_shares = 64 * kKiB;
 };
 
 // The locks of NFSv3 clients. Its state lives on the loop that constructs it, to which calls
 // travel.
 class LockProgram final : public rpc::Program {
  public:
-  LockProgram(const Export& exported, store::Database& database, locks::Table& table,
+  LockProgram(const Exports& exports, store::Database& database, locks::Table& table,
               locks::Grace& grace, Options options = {});
   ~LockProgram() override;
 

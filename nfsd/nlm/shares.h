@@ -10,14 +10,13 @@ namespace casement::nfsd::nlm {
 // DOS share reservations. They bind only each other.
 class Shares {
  public:
-  static constexpr size_t kMaxShares = 65536;
   // Masks, with 1 for reading and 2 for writing.
   struct Share {
     unsigned access = 0;
     unsigned deny = 0;
   };
 
-  bool full() const { return shares_.size() >= kMaxShares; }
+  size_t size() const { return shares_.size(); }
   // Replaces the owner's share of the file. False if another's is in the way.
   bool add(const locks::Owner& owner, const std::string& file, Share share);
   void remove(const locks::Owner& owner, const std::string& file);

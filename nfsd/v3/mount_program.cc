@@ -3,7 +3,9 @@
 #include <rpc/mount3.h>
 
 #include <algorithm>
-#include <filesystem>
+
+#include "core/log.h"
+#include "nfsd/caller.h"
 
 namespace casement::nfsd::v3 {
 namespace {
@@ -30,24 +32,33 @@ mountstat3 mount_status_for(int error) {
   }
 }
 
-std::vector<std::string> names_in(const std::filesystem::path& path) {
-  std::vector<std::string> names;
-  for (const std::filesystem::path& name : path.relative_path()) {
-    if (!name.empty() && name != ".") names.push_back(name.string());
-  }
-  return names;
+bool strip_prefix(std::vector<std::string>& names, const std::vector<std::string>& prefix) {
+  const auto [rest, unmatched] = std::ranges::mismatch(names, prefix);
+  if (unmatched != prefix.end()) return false;
+  names.erase(names.begin(), rest);
+  return true;
 }
 
-// A path starts at the export's root, unless it begins with the export's real path.
-Task<Result<store::Handle>> find_directory(store::Tree& tree, const store::Credentials& who,
-                                           std::string_view path) {
-  if (path.size() > MNTPATHLEN) co_return fail(ENAMETOOLONG);
-  std::vector<std::string> names = names_in(path);
-  const std::vector<std::string> prefix = names_in(tree.real_path());
-  if (const auto [rest, unmatched] = std::ranges::mismatch(names, prefix);
-      unmatched == prefix.end()) {
-    names.erase(names.begin(), rest);
+// Leaves the names that lie within the export. One named "/" also goes by its real path.
+Admission enter_export(const Exports& exports, const rpc::Peer& peer, std::string_view path,
+                       std::vector<std::string>& names) {
+  names = names_in(path);
+  for (const auto& exported : exports.all()) {
+    if (!strip_prefix(names, exported->names)) continue;
+    if (exported->names.empty()) strip_prefix(names, names_in(exported->tree.real_path()));
+    return exported->admit_or_complain(peer);
   }
+  log::warning("refused {} a mount of '{}': no export has that name", peer.remote.text(), path);
+  return {};
+}
+
+std::string_view listed_path(const Exported& exported) {
+  const std::string& real_path = exported.tree.real_path().native();
+  return exported.names.empty() && real_path.size() <= MNTPATHLEN ? real_path : exported.name;
+}
+
+Task<Result<store::Handle>> find_directory(store::Tree& tree, const store::Credentials& who,
+                                           const std::vector<std::string>& names) {
   store::Handle directory = tree.root();
   for (const std::string& name : names) {
     auto found = co_await tree.lookup(who, directory.bytes(), name);
@@ -60,8 +71,8 @@ Task<Result<store::Handle>> find_directory(store::Tree& tree, const store::Crede
 
 }  // namespace
 
-MountProgram::MountProgram(const Export& exported)
-    : Program(MOUNT_PROGRAM, MOUNT_V3), export_(exported) {}
+MountProgram::MountProgram(const Exports& exports)
+    : Program(MOUNT_PROGRAM, MOUNT_V3), exports_(exports) {}
 
 Task<rpc::Outcome> MountProgram::serve(rpc::Call& call) {
   dirpath path{};
@@ -90,13 +101,24 @@ Task<rpc::Outcome> MountProgram::serve(rpc::Call& call) {
 }
 
 Task<> MountProgram::mount(rpc::Call& call, std::string_view path) {
-  const Caller caller(call.header.credentials, export_.options);
-  const auto directory = co_await find_directory(export_.tree, caller.credentials(), path);
+  if (path.size() > MNTPATHLEN) {
+    call.results.put(xdr_mountstat3, MNT3ERR_NAMETOOLONG);
+    co_return;
+  }
+  std::vector<std::string> names;
+  const Admission admission = enter_export(exports_, call.peer, path, names);
+  if (!admission) {
+    call.results.put(xdr_mountstat3, MNT3ERR_ACCES);
+    co_return;
+  }
+  const Caller caller(call.header.credentials, admission.squash_root);
+  const auto directory =
+      co_await find_directory(admission.exported->tree, caller.credentials(), names);
   if (!directory) {
     call.results.put(xdr_mountstat3, mount_status_for(directory.error().code));
     co_return;
   }
-  remember({call.peer.remote.host_text(), std::string(path)});
+  remember({call.peer.remote.host_text(), std::string(path), admission.exported});
   call.results.put(xdr_mountres3, {MNT3_OK, {{rpc::view_of(directory->bytes())}}});
   constexpr std::array<uint32_t, 2> kFlavors{AUTH_SYS, AUTH_NONE};
   call.results.put(kFlavors.size());
@@ -104,7 +126,7 @@ Task<> MountProgram::mount(rpc::Call& call, std::string_view path) {
 }
 
 Task<> MountProgram::list_mounts(rpc::Call& call) {
-  const std::deque<Mount> listed = mounts();
+  const std::deque<Mount> listed = mounts_shown_to(call.peer);
   size_t room = kFramingBytes;
   for (const Mount& mount : listed) room += mount.host.size() + mount.path.size() + kFramingBytes;
   co_await call.reserve(room);
@@ -116,19 +138,24 @@ Task<> MountProgram::list_mounts(rpc::Call& call) {
 }
 
 Task<> MountProgram::list_exports(rpc::Call& call) const {
-  std::string_view path = export_.tree.real_path().native();
-  if (path.size() > MNTPATHLEN) path = "/";
-  const std::vector<std::string>& clients = export_.options.allowed_clients;
-  size_t room = path.size() + kFramingBytes;
-  for (const std::string& client : clients) room += client.size() + kFramingBytes;
-  co_await call.reserve(std::min(room, rpc::kMaxTransferBytes));
-  call.results.put(TRUE);
-  call.results.put(xdr_exportnode, {rpc::view_of(path)});
-  for (const std::string& client : clients) {
-    call.results.put(TRUE);
-    call.results.put(xdr_groupnode, {rpc::view_of(client)});
+  constexpr size_t kSubnetBytes = INET6_ADDRSTRLEN + kFramingBytes;
+  std::vector<std::pair<std::string_view, const Rules*>> listed;
+  size_t room = kFramingBytes;
+  for (const auto& exported : exports_.all()) {
+    if (!exported->admit(call.peer)) continue;
+    const auto& added = listed.emplace_back(listed_path(*exported), &exported->rules());
+    room += added.first.size() + kFramingBytes + (added.second->allow.size() * kSubnetBytes);
   }
-  call.results.put(FALSE);  // no more groups
+  co_await call.reserve(std::min(room, rpc::kMaxTransferBytes));
+  for (const auto& [path, rules] : listed) {
+    call.results.put(TRUE);
+    call.results.put(xdr_exportnode, {rpc::view_of(path)});
+    for (const transport::Subnet& subnet : rules->allow) {
+      call.results.put(TRUE);
+      call.results.put(xdr_groupnode, {rpc::view_of(subnet.text())});
+    }
+    call.results.put(FALSE);  // no more groups
+  }
   call.results.put(FALSE);  // no more exports
 }
 
@@ -146,9 +173,11 @@ void MountProgram::forget(const std::string& host, std::optional<std::string_vie
   });
 }
 
-std::deque<MountProgram::Mount> MountProgram::mounts() {
+std::deque<MountProgram::Mount> MountProgram::mounts_shown_to(const rpc::Peer& peer) {
   const std::scoped_lock lock(mutex_);
-  return mounts_;
+  std::deque<Mount> shown = mounts_;
+  std::erase_if(shown, [&peer](const Mount& mount) { return !mount.exported->admit(peer); });
+  return shown;
 }
 
 }  // namespace casement::nfsd::v3

@@ -15,7 +15,7 @@ class MountProgram final : public rpc::Program {
   // The list of mounts is only advisory, so beyond this the oldest are forgotten.
   static constexpr size_t kMaxListedMounts = 256;
 
-  explicit MountProgram(const Export& exported);
+  explicit MountProgram(const Exports& exports);
 
   Task<rpc::Outcome> serve(rpc::Call& call) override;
 
@@ -25,6 +25,7 @@ class MountProgram final : public rpc::Program {
 
     std::string host;
     std::string path;
+    const Exported* exported = nullptr;
   };
 
   Task<> mount(rpc::Call& call, std::string_view path);
@@ -33,9 +34,9 @@ class MountProgram final : public rpc::Program {
   void remember(Mount mount);
   // Without a path, forgets all of the host's mounts.
   void forget(const std::string& host, std::optional<std::string_view> path);
-  std::deque<Mount> mounts();
+  std::deque<Mount> mounts_shown_to(const rpc::Peer& peer);
 
-  const Export& export_;
+  const Exports& exports_;
   std::mutex mutex_;
   std::deque<Mount> mounts_;
 };

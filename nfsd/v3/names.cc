@@ -125,6 +125,7 @@ Task<Result<>> serve_rmdir(Request& request, const RMDIR3args& args) {
 Task<Result<>> serve_rename(Request& request, const RENAME3args& args) {
   request.on_failure_wcc(args.from.dir);
   request.on_failure_wcc(args.to.dir);
+  CO_TRY(request.check_same_export(args.to.dir));
   auto renamed =
       co_await request.tree.rename(request.who(), handle_of(args.from.dir), text_of(args.from.name),
                                    handle_of(args.to.dir), text_of(args.to.name));
@@ -136,6 +137,7 @@ Task<Result<>> serve_link(Request& request, const LINK3args& args) {
   const auto& [directory, name] = args.link;
   request.on_failure_attributes(args.file);
   request.on_failure_wcc(directory);
+  CO_TRY(request.check_same_export(directory));
   auto linked = co_await request.tree.link(request.who(), handle_of(args.file),
                                            handle_of(directory), text_of(name));
   CO_TRY(linked);

@@ -1,16 +1,57 @@
 #include "nfsd/v3/nfs_program.h"
 
+#include "nfsd/v3/convert.h"
 #include "nfsd/v3/procedures.h"
+#include "nfsd/v3/status.h"
 
 namespace casement::nfsd::v3 {
 namespace {
 
+// How many sets of attributes the results of a failure have room for.
+unsigned attributes_in_failure(uint32_t procedure) {
+  switch (procedure) {
+    case NFSPROC3_GETATTR:
+      return 0;
+    case NFSPROC3_SETATTR:
+    case NFSPROC3_WRITE:
+    case NFSPROC3_CREATE:
+    case NFSPROC3_MKDIR:
+    case NFSPROC3_SYMLINK:
+    case NFSPROC3_MKNOD:
+    case NFSPROC3_REMOVE:
+    case NFSPROC3_RMDIR:
+    case NFSPROC3_COMMIT:
+      return 2;
+    case NFSPROC3_LINK:
+      return 3;
+    case NFSPROC3_RENAME:
+      return 4;
+    default:
+      return 1;
+  }
+}
+
+void turn_away(rpc::Call& call, int error) {
+  const uint32_t procedure = call.header.procedure.number;
+  call.results.put(xdr_nfsstat3, status_for(procedure, error));
+  for (unsigned left = attributes_in_failure(procedure); left > 0; --left) call.results.put(FALSE);
+}
+
 template <class Args>
-Task<rpc::Outcome> run_procedure(rpc::Call& call, const Export& exported, rpc::Codec<Args> codec,
+Task<rpc::Outcome> run_procedure(rpc::Call& call, const Exports& exports, rpc::Codec<Args> codec,
                                  Task<Result<>> (*procedure)(Request&, const Args&)) {
   Args args{};
-  if (!call.arguments.get(codec, args)) co_return rpc::Outcome::kGarbageArguments;
-  Request request(call, exported);
+  nfs_fh3 first{};  // every procedure's arguments begin with a handle
+  if (!rpc::Decoder(call.arguments.rest()).get(xdr_nfs_fh3, first) ||
+      !call.arguments.get(codec, args)) {
+    co_return rpc::Outcome::kGarbageArguments;
+  }
+  const auto admission = exports.admit(call.peer, handle_of(first));
+  if (!admission) {
+    turn_away(call, admission.error().code);
+    co_return rpc::Outcome::kSuccess;
+  }
+  Request request(call, exports, *admission);
   const Result<> result = co_await procedure(request, args);
   if (!result) co_await request.refuse(result.error().code);
   co_return rpc::Outcome::kSuccess;
@@ -20,11 +61,11 @@ Task<rpc::Outcome> no_such_procedure() { co_return rpc::Outcome::kProcedureUnava
 
 }  // namespace
 
-NfsProgram::NfsProgram(const Export& exported) : Program(NFS_PROGRAM, NFS_V3), export_(exported) {}
+NfsProgram::NfsProgram(const Exports& exports) : Program(NFS_PROGRAM, NFS_V3), exports_(exports) {}
 
 Task<rpc::Outcome> NfsProgram::serve(rpc::Call& call) {
   const auto run = [&](auto codec, auto procedure) {
-    return run_procedure(call, export_, codec, procedure);
+    return run_procedure(call, exports_, codec, procedure);
   };
   switch (call.header.procedure.number) {
     case NFSPROC3_GETATTR:

@@ -8,13 +8,13 @@ namespace casement::nfsd::v3 {
 // NFS version 3 (RFC 1813).
 class NfsProgram final : public rpc::Program {
  public:
-  explicit NfsProgram(const Export& exported);
+  explicit NfsProgram(const Exports& exports);
 
   Task<rpc::Outcome> serve(rpc::Call& call) override;
   bool runs_once(const rpc::Call& call) const override;
 
  private:
-  const Export& export_;
+  const Exports& exports_;
 };
 
 }  // namespace casement::nfsd::v3

@@ -6,6 +6,13 @@
 
 namespace casement::nfsd::v3 {
 
+Result<> Request::check_same_export(nfs_fh3 other) const {
+  const auto admission = exports_.admit(call.peer, handle_of(other));
+  TRY(admission);
+  if (&admission->exported->tree != &tree) return fail(EXDEV);
+  return {};
+}
+
 Task<> Request::refuse(int error) {
   const uint32_t procedure = call.header.procedure.number;
   const nfsstat3 status = status_for(procedure, error);

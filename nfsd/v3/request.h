@@ -4,7 +4,8 @@
 
 #include <boost/container/static_vector.hpp>
 
-#include "nfsd/export.h"
+#include "nfsd/caller.h"
+#include "nfsd/exports.h"
 #include "rpc/program.h"
 
 namespace casement::nfsd::v3 {
@@ -13,10 +14,15 @@ namespace casement::nfsd::v3 {
 // error, and the reply then describes the objects that it named with the on_failure calls.
 class Request : Pinned {
  public:
-  Request(rpc::Call& call, const Export& exported)
-      : call(call), tree(exported.tree), caller_(call.header.credentials, exported.options) {}
+  Request(rpc::Call& call, const Exports& exports, Admission admission)
+      : call(call),
+        tree(admission.exported->tree),
+        exports_(exports),
+        caller_(call.header.credentials, admission.squash_root) {}
 
   const store::Credentials& who() const { return caller_.credentials(); }
+  // For a call's second handle. EXDEV if it is of another export that the caller may use.
+  Result<> check_same_export(nfs_fh3 other) const;
 
   template <class T>
   Result<> reply(rpc::Codec<T> codec, const std::type_identity_t<T>& results) {
@@ -39,6 +45,7 @@ class Request : Pinned {
     bool as_wcc;
   };
 
+  const Exports& exports_;
   Caller caller_;
   size_t results_start_ = call.results.position();
   boost::container::static_vector<Subject, 2> subjects_;

@@ -29,7 +29,8 @@ void of_volume(Out& out, const Subject& subject) {
 }
 template <auto kField>
 void of_limits(Out& out, const Subject& subject) {
-  put(out, subject.compound.tree.limits().*kField);
+  put(out, (subject.exported != nullptr ? subject.exported->tree.limits() : PseudoTree::kLimits).*
+               kField);
 }
 // With AUTH_SYS, users and groups go by their numbers (RFC 7530, 5.9).
 template <auto kField>
@@ -61,7 +62,13 @@ void put_device(Out& out, const Subject& subject) {
 }
 void put_exclusive(Out& out, const Subject& /*subject*/) { put(out, kSetByExclusiveCreate); }
 void put_has_xattrs(Out& out, const Subject& subject) {
-  out.put(subject.compound.tree.has_xattrs() ? TRUE : FALSE);
+  out.put(subject.exported != nullptr && subject.exported->tree.has_xattrs() ? TRUE : FALSE);
+}
+void put_mounted_on(Out& out, const Subject& subject) {
+  const Exported* exported = subject.exported;
+  const bool is_mounted =
+      exported != nullptr && !exported->names.empty() && subject.handle == exported->tree.root();
+  put(out, is_mounted ? exported->path_ids.back() : subject.file.file_id);
 }
 
 struct Attribute {
@@ -117,7 +124,7 @@ constexpr auto kReadable = std::to_array<Attribute>({
     {FATTR4_TIME_DELTA, constant<store::Time{0, 1}>, 12},
     {FATTR4_TIME_METADATA, of_file<&File::changed>, 12},
     {FATTR4_TIME_MODIFY, of_file<&File::modified>, 12},
-    {FATTR4_MOUNTED_ON_FILEID, of_file<&File::file_id>, 8},
+    {FATTR4_MOUNTED_ON_FILEID, put_mounted_on, 8},
     {FATTR4_SUPPATTR_EXCLCREAT, put_exclusive, 16},
     {FATTR4_CHANGE_ATTR_TYPE, constant<uint32_t{NFS4_CHANGE_TYPE_IS_MONOTONIC_INCR}>, 4},
     {FATTR4_XATTR_SUPPORT, put_has_xattrs, 4},

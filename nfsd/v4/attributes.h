@@ -51,6 +51,7 @@ inline constexpr Mask kStatistics{FATTR4_FILES_AVAIL, FATTR4_FILES_FREE, FATTR4_
 // What the values of attributes are taken from.
 struct Subject {
   const Compound& compound;
+  const Exported* exported;  // null for a pseudo directory
   const store::Handle& handle;
   const store::Attributes& file;
   const store::Statistics& statistics;  // needed only for kStatistics

@@ -50,7 +50,8 @@ void Callbacks::queue(clientid4 client, const LockNotice& notice) {
     if (usable == found->sessions.end()) return;
     session = registry_.find_session((*usable)->id);
   }
-  if (session->notices.size() == kMaxQueuedNotices) return;
+  if (room_ == 0 || session->notices.size() == kMaxQueuedNotices) return;
+  --room_;
   session->notices.push_back(notice);
   if (session->notices.size() == 1) deliveries_.spawn(deliver(session));
 }
@@ -66,7 +67,9 @@ Task<> Callbacks::deliver(std::shared_ptr<Session> session) {
     if (status != NFS4_OK) break;
     ++session->callback_seqid;
     session->notices.pop_front();
+    ++room_;
   }
+  room_ += session->notices.size();
   session->notices.clear();
 }
 

@@ -10,7 +10,7 @@ namespace casement::nfsd::v4 {
 // constructs it. A notice that fails is not repeated, since a waiting client also polls.
 class Callbacks : Pinned {
  public:
-  explicit Callbacks(Registry& registry) : registry_(registry) {}
+  Callbacks(Registry& registry, size_t most_queued) : registry_(registry), room_(most_queued) {}
   ~Callbacks();
 
   // Any thread may ask for one and call it, even after this object is gone.
@@ -22,6 +22,7 @@ class Callbacks : Pinned {
   Task<nfsstat4> send(Session& session, const LockNotice& notice);
 
   Registry& registry_;
+  size_t room_;  // for more notices, in all sessions
   Loop& loop_ = Loop::current();
   std::shared_ptr<Callbacks*> alive_ = std::make_shared<Callbacks*>(this);
   TaskGroup deliveries_;

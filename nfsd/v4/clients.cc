@@ -28,6 +28,7 @@ Result<Client*> add_client(Compound& compound, const std::string& name, verifier
   if (client == nullptr) return compound.shortage(NFS4ERR_DELAY);
   client->verifier = verifier;
   client->principal = compound.principal();
+  client->address = compound.call.peer.remote;
   return client;
 }
 

@@ -9,11 +9,9 @@ Compound::Compound(rpc::Call& call, Service& service, const COMPOUND4args& heade
       results(call.results),
       service(service),
       registry(service.registry),
-      tree(service.exported.tree),
       minor_version(header.minorversion),
       operations(header.count),
-      argument_bytes((3 * rpc::kXdrUnit) + header.tag.size + call.arguments.rest().size()),
-      caller_(call.header.credentials, service.exported.options) {}
+      argument_bytes((3 * rpc::kXdrUnit) + header.tag.size + call.arguments.rest().size()) {}
 
 Principal Compound::principal() const {
   return call.header.credentials ? Principal(call.header.credentials->uid) : std::nullopt;
@@ -31,13 +29,29 @@ Bytes Compound::take_bulk(size_t bytes) {
 }
 
 void Compound::move_to(const store::Handle& handle, const std::optional<store::Attributes>& known) {
-  current = {handle};
+  current = {handle, current.admission};
   known_attributes = known;
+}
+
+void Compound::cross_to(const store::Handle& handle, Admission admission) {
+  current = {handle, admission};
+  known_attributes.reset();
+  if (admission) tree().track_changes();
+}
+
+Result<> Compound::jump_to(const store::Handle& handle) {
+  cross_to(handle, {});
+  if (PseudoTree::is_its_kind(handle)) return pseudo().check(handle);
+  const auto admission = service.exports.admit(call.peer, handle);
+  TRY(admission);
+  cross_to(handle, *admission);
+  return {};
 }
 
 Task<Result<store::Attributes>> Compound::attributes() {
   if (known_attributes) co_return *known_attributes;
-  auto fresh = co_await tree.attributes(handle());
+  if (!current.admission) co_return pseudo().attributes(handle());
+  auto fresh = co_await tree().attributes(handle());
   if (fresh) known_attributes = *fresh;
   co_return fresh;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "nfsd/caller.h"
+#include "nfsd/v4/pseudo.h"
 #include "nfsd/v4/service.h"
 #include "nfsd/v4/status.h"
 #include "rpc/program.h"
@@ -11,6 +13,7 @@ struct Cursor {
   bool is_set() const { return handle.size != 0; }
 
   store::Handle handle;
+  Admission admission;  // none in a pseudo directory
   std::optional<stateid4> stateid;
 };
 
@@ -20,7 +23,12 @@ class Compound : Pinned {
  public:
   Compound(rpc::Call& call, Service& service, const COMPOUND4args& header);
 
-  const store::Credentials& who() const { return caller_.credentials(); }
+  // Of the current file handle, which must be in an export.
+  store::Tree& tree() const { return current.admission.exported->tree; }
+  const store::Credentials& who() const {
+    return (current.admission.squash_root ? squashed_ : unsquashed_).credentials();
+  }
+  PseudoTree pseudo() const { return {service.exports, call.peer}; }
   Principal principal() const;
   bool has_sessions() const { return minor_version > 0; }
   // Version 4.0 has one status for every shortage. `later` is that of later versions.
@@ -39,7 +47,12 @@ class Compound : Pinned {
   Bytes take_bulk(size_t bytes);
 
   const store::Handle& handle() const { return current.handle; }
+  // Within the current export.
   void move_to(const store::Handle& handle, const std::optional<store::Attributes>& known = {});
+  // To any export that has admitted the caller, or to a pseudo directory.
+  void cross_to(const store::Handle& handle, Admission admission);
+  // To a handle that may be anything. If this fails, the compound must end.
+  Result<> jump_to(const store::Handle& handle);
   // Of the current object: those that the last operation saw, or else fresh ones.
   Task<Result<store::Attributes>> attributes();
   // Notes a change to the current object.
@@ -64,7 +77,6 @@ class Compound : Pinned {
   rpc::Encoder& results;
   Service& service;
   Registry& registry;
-  store::Tree& tree;
   const uint32_t minor_version;
   const uint32_t operations;
   const size_t results_start = results.position();
@@ -84,7 +96,8 @@ class Compound : Pinned {
   Retry retry = Retry::kNo;
 
  private:
-  Caller caller_;
+  Caller squashed_{call.header.credentials, true};
+  Caller unsquashed_{call.header.credentials, false};
 };
 
 // The text of a name for a directory entry.

@@ -47,7 +47,7 @@ Task<Result<store::ReadResult>> read_into_reply(Compound& compound, const READ4a
   CO_TRY(co_await check_io(compound, compound.current, args.stateid, kReading));
   data = compound.take_bulk(args.count);
   if (data.empty() && args.count > 0) co_return compound.shortage(NFS4ERR_REP_TOO_BIG);
-  auto read = co_await compound.tree.read(compound.who(), compound.handle(), args.offset, data);
+  auto read = co_await compound.tree().read(compound.who(), compound.handle(), args.offset, data);
   if (read) data = data.first(read->count);
   compound.known_attributes.reset();
   co_return read;
@@ -60,8 +60,8 @@ Task<bool> is_hole(Compound& compound, const store::Attributes& file, uint64_t o
       std::memcmp(data.data(), data.data() + 1, data.size() - 1) != 0) {
     co_return false;
   }
-  const auto next =
-      co_await compound.tree.seek(compound.who(), compound.handle(), offset, store::Content::kData);
+  const auto next = co_await compound.tree().seek(compound.who(), compound.handle(), offset,
+                                                  store::Content::kData);
   co_return next.has_value() && next->offset >= offset + data.size();
 }
 
@@ -85,7 +85,7 @@ Served check_io(Compound& compound, const Cursor& file, const stateid4& id, uint
   if (&file == &compound.current) {
     CO_TRY(co_await compound.require_file());
   } else {
-    const auto attributes = co_await compound.tree.attributes(file.handle);
+    const auto attributes = co_await compound.tree().attributes(file.handle);
     CO_TRY(attributes);
     CO_TRY(compound.require_file(attributes->type));
   }
@@ -124,9 +124,9 @@ Served serve_write(Compound& compound, const WRITE4args& args) {
   if (number_in(args.stable) >= kStabilities.size()) co_return refuse(NFS4ERR_BADXDR);
   CO_TRY(co_await check_io(compound, compound.current, args.stateid, kWriting));
   const count4 count = std::min<count4>(args.data.size, rpc::kMaxTransferBytes);
-  const auto written = co_await compound.tree.write(compound.who(), compound.handle(), args.offset,
-                                                    rpc::bytes_of(args.data).first(count),
-                                                    kStabilities[args.stable]);
+  const auto written = co_await compound.tree().write(
+      compound.who(), compound.handle(), args.offset, rpc::bytes_of(args.data).first(count),
+      kStabilities[args.stable]);
   CO_TRY(written);
   compound.changed(written->change);
   co_return compound.reply(xdr_WRITE4resok, {count, args.stable, written->verifier});
@@ -136,7 +136,7 @@ Served serve_write(Compound& compound, const WRITE4args& args) {
 Served serve_commit(Compound& compound, const COMMIT4args& args) {
   CO_TRY(co_await compound.require_file());
   if (args.offset > UINT64_MAX - args.count) co_return refuse(NFS4ERR_INVAL);
-  const auto written = co_await compound.tree.commit(compound.who(), compound.handle());
+  const auto written = co_await compound.tree().commit(compound.who(), compound.handle());
   CO_TRY(written);
   compound.changed(written->change);
   co_return compound.reply(xdr_verifier4, written->verifier);
@@ -148,15 +148,15 @@ Served serve_seek(Compound& compound, const SEEK4args& args) {
   const auto wanted =
       args.sa_what == NFS4_CONTENT_DATA ? store::Content::kData : store::Content::kHole;
   const auto found =
-      co_await compound.tree.seek(compound.who(), compound.handle(), args.sa_offset, wanted);
+      co_await compound.tree().seek(compound.who(), compound.handle(), args.sa_offset, wanted);
   CO_TRY(found);
   co_return compound.reply(xdr_seek_res4, {found->offset >= found->attributes.size, found->offset});
 }
 
 Served serve_allocate(Compound& compound, const ALLOCATE4args& args) {
   CO_TRY(co_await check_io(compound, compound.current, args.aa_stateid, kWriting));
-  const auto change = co_await compound.tree.allocate(compound.who(), compound.handle(),
-                                                      args.aa_offset, args.aa_length);
+  const auto change = co_await compound.tree().allocate(compound.who(), compound.handle(),
+                                                        args.aa_offset, args.aa_length);
   CO_TRY(change);
   compound.changed(*change);
   co_return {};
@@ -164,8 +164,8 @@ Served serve_allocate(Compound& compound, const ALLOCATE4args& args) {
 
 Served serve_deallocate(Compound& compound, const DEALLOCATE4args& args) {
   CO_TRY(co_await check_io(compound, compound.current, args.da_stateid, kWriting));
-  const auto change = co_await compound.tree.deallocate(compound.who(), compound.handle(),
-                                                        args.da_offset, args.da_length);
+  const auto change = co_await compound.tree().deallocate(compound.who(), compound.handle(),
+                                                          args.da_offset, args.da_length);
   CO_TRY(change);
   compound.changed(*change);
   co_return {};
@@ -178,7 +178,7 @@ Served serve_copy(Compound& compound, const COPY4args& args) {
   if (compound.saved.handle == compound.handle()) co_return refuse(NFS4ERR_INVAL);
   const store::CopyRange range{compound.saved.handle, args.ca_src_offset, compound.handle(),
                                args.ca_dst_offset, args.ca_count};
-  const auto copied = co_await compound.tree.copy(compound.who(), range);
+  const auto copied = co_await compound.tree().copy(compound.who(), range);
   CO_TRY(copied);
   compound.changed(copied->written.change);
   co_return compound.reply(
@@ -189,7 +189,7 @@ Served serve_clone(Compound& compound, const CLONE4args& args) {
   CO_TRY(co_await check_copy(compound, args.cl_src_stateid, args.cl_dst_stateid));
   const store::CopyRange range{compound.saved.handle, args.cl_src_offset, compound.handle(),
                                args.cl_dst_offset, args.cl_count};
-  const auto cloned = co_await compound.tree.clone(compound.who(), range);
+  const auto cloned = co_await compound.tree().clone(compound.who(), range);
   CO_TRY(cloned);
   compound.changed(cloned->written.change);
   co_return {};

@@ -5,15 +5,32 @@ namespace casement::nfsd::v4 {
 namespace {
 
 Served move_to_entry(Compound& compound, std::string_view name) {
-  const auto found = co_await compound.tree.lookup(compound.who(), compound.handle(), name);
+  if (!compound.current.admission) {
+    const auto entry = compound.pseudo().find(compound.handle(), name);
+    CO_TRY(entry);
+    compound.cross_to(entry->handle, entry->admission);
+    co_return {};
+  }
+  const auto found = co_await compound.tree().lookup(compound.who(), compound.handle(), name);
   CO_TRY(found);
   compound.move_to(found->object.handle, found->object.attributes);
   co_return {};
 }
 
+Served move_to_parent(Compound& compound) {
+  const Exported* exported = compound.current.admission.exported;
+  if (exported != nullptr && compound.handle() != exported->tree.root()) {
+    co_return co_await move_to_entry(compound, "..");
+  }
+  const auto parent = compound.pseudo().parent_of(compound.handle(), exported);
+  CO_TRY(parent);
+  compound.cross_to(*parent, {});
+  co_return {};
+}
+
 Result<> reply_with_flavors(Compound& compound) {
   // Later versions use up the file handle.
-  if (compound.has_sessions()) compound.move_to({});
+  if (compound.has_sessions()) compound.cross_to({}, {});
   for (const int word : {2, AUTH_SYS, AUTH_NONE}) compound.results.put(static_cast<uint32_t>(word));
   return {};
 }
@@ -31,7 +48,7 @@ Served serve_putfh(Compound& compound, const PUTFH4args& args) {
   }
   store::Handle handle{.size = args.object.size};
   append(handle.data, rpc::bytes_of(args.object));
-  compound.move_to(handle);
+  CO_TRY(compound.jump_to(handle));
   // An open file's handle is known to be genuine, and must still do for CLOSE once the file is
   // gone.
   if (!is_opened(compound.registry, handle)) CO_TRY(co_await compound.attributes());
@@ -39,7 +56,11 @@ Served serve_putfh(Compound& compound, const PUTFH4args& args) {
 }
 
 Result<> serve_putrootfh(Compound& compound) {
-  compound.move_to(compound.tree.root());
+  const Exported* exported = compound.service.exports.at_root();
+  const Admission admission =
+      exported != nullptr ? exported->admit_or_complain(compound.call.peer) : Admission();
+  // Whoever is not admitted finds an empty pseudo root.
+  compound.cross_to(admission ? exported->tree.root() : PseudoTree::root(), admission);
   return {};
 }
 
@@ -70,23 +91,21 @@ Served serve_lookup(Compound& compound, const LOOKUP4args& args) {
 
 Served serve_lookupp(Compound& compound) {
   CO_TRY(co_await compound.require_directory());
-  if (compound.handle() == compound.tree.root()) co_return refuse(NFS4ERR_NOENT);
-  co_return co_await move_to_entry(compound, "..");
+  co_return co_await move_to_parent(compound);
 }
 
 Served serve_secinfo(Compound& compound, const SECINFO4args& args) {
   const auto name = checked_name(args.name);
   CO_TRY(name);
-  CO_TRY(co_await compound.tree.lookup(compound.who(), compound.handle(), *name));
+  const Cursor directory = compound.current;
+  CO_TRY(co_await move_to_entry(compound, *name));
+  compound.cross_to(directory.handle, directory.admission);
   co_return reply_with_flavors(compound);
 }
 
 Served serve_secinfo_no_name(Compound& compound, const SECINFO_NO_NAME4args& style) {
   if (number_in(style) > SECINFO_STYLE4_PARENT) co_return refuse(NFS4ERR_INVAL);
-  if (style == SECINFO_STYLE4_PARENT) {
-    if (compound.handle() == compound.tree.root()) co_return refuse(NFS4ERR_NOENT);
-    CO_TRY(co_await move_to_entry(compound, ".."));
-  }
+  if (style == SECINFO_STYLE4_PARENT) CO_TRY(co_await move_to_parent(compound));
   co_return reply_with_flavors(compound);
 }
 

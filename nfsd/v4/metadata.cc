@@ -20,10 +20,17 @@ Result<Mask> readable_part(const bitmap4& wire, uint32_t minor_version) {
 
 // The current object's attributes, with its file system's statistics if any are wanted.
 Task<Result<store::Statistics>> examine(Compound& compound, Mask wanted) {
-  if ((wanted & kStatistics).any()) co_return co_await compound.tree.statistics(compound.handle());
+  if ((wanted & kStatistics).any() && compound.current.admission) {
+    co_return co_await compound.tree().statistics(compound.handle());
+  }
   const auto attributes = co_await compound.attributes();
   CO_TRY(attributes);
   co_return store::Statistics{.attributes = *attributes};
+}
+
+Subject current_subject(const Compound& compound, const store::Statistics& found) {
+  return {compound, compound.current.admission.exported, compound.handle(), found.attributes,
+          found};
 }
 
 Task<Result<bool>> matches(Compound& compound, const fattr4& given) {
@@ -34,20 +41,18 @@ Task<Result<bool>> matches(Compound& compound, const fattr4& given) {
   CO_TRY(found);
   std::vector<std::byte> space(most_bytes_of(*mask));
   rpc::Encoder values(space);
-  put_values(values, *mask, {compound, compound.handle(), found->attributes, *found});
+  put_values(values, *mask, current_subject(compound, *found));
   co_return std::ranges::equal(values.stream(), rpc::bytes_of(given.attr_vals));
 }
 
 // Writes the results of READDIR, for as many entries as the limits allow.
 class ListingWriter {
  public:
-  ListingWriter(Compound& compound, const READDIR4args& args, Mask wanted,
-                const store::Statistics& statistics)
+  ListingWriter(Compound& compound, const READDIR4args& args, Mask wanted)
       : compound_(compound),
         results_(compound.results),
         args_(args),
         wanted_(wanted),
-        statistics_(statistics),
         end_(results_.position() + std::min<size_t>(args.maxcount, rpc::kMaxTransferBytes)) {
     if (compound.session) {
       constexpr size_t kLeftForLater = 128;
@@ -58,7 +63,8 @@ class ListingWriter {
 
   bool needs_objects() const { return wanted_.without(kInDirectory).any(); }
 
-  bool add(const store::Entry& entry) {
+  bool add(const store::Entry& entry, const Exported* exported,
+           const store::Statistics& statistics) {
     const bool hidden = !entry.object && needs_objects();
     denied_ = hidden && !wanted_.has(FATTR4_RDATTR_ERROR);
     if (denied_) return false;
@@ -70,7 +76,7 @@ class ListingWriter {
     const store::Object object =
         entry.object.value_or(store::Object{.attributes = {.file_id = entry.file_id}});
     put_fattr(results_, hidden ? wanted_ & kInDirectory : wanted_,
-              {compound_, object.handle, object.attributes, statistics_,
+              {compound_, exported, object.handle, object.attributes, statistics,
                hidden ? NFS4ERR_ACCESS : NFS4_OK});
     // The first entry may exceed dircount, or the client could never get past it.
     if (!fits() || (!empty_ && args_.dircount != 0 && name_bytes_ > args_.dircount)) {
@@ -96,12 +102,32 @@ class ListingWriter {
   rpc::Encoder& results_;
   const READDIR4args& args_;
   Mask wanted_;
-  const store::Statistics& statistics_;
   size_t end_;
   size_t name_bytes_ = 0;
   bool empty_ = true;
   bool denied_ = false;
 };
+
+Served list_pseudo_directory(Compound& compound, uint64_t cookie, ListingWriter& writer) {
+  if (cookie == 1 || cookie == 2) co_return refuse(NFS4ERR_BAD_COOKIE);
+  const PseudoTree pseudo = compound.pseudo();
+  const std::vector<PseudoTree::Entry> entries = pseudo.list(compound.handle());
+  for (const PseudoTree::Entry& entry : entries) {
+    if (entry.id <= cookie) continue;
+    const Exported* exported = entry.admission.exported;
+    Result<store::Statistics> found;
+    if (exported == nullptr) {
+      found->attributes = pseudo.attributes(entry.handle);
+    } else {
+      exported->tree.track_changes();
+      found = co_await exported->tree.statistics(entry.handle);
+    }
+    if (!found) continue;  // an export whose directory has gone must not hide the others
+    const store::Entry listed{entry.name, entry.id, entry.id, {{entry.handle, found->attributes}}};
+    if (!writer.add(listed, exported, *found)) co_return writer.finish(false);
+  }
+  co_return writer.finish(true);
+}
 
 }  // namespace
 
@@ -112,13 +138,18 @@ Served serve_access(Compound& compound, const ACCESS4args& args) {
   constexpr uint32_t kBasic = kCommon | kOfDirectories | ACCESS4_EXECUTE;
   const uint32_t defined = compound.minor_version >= 2 ? kBasic | kOfXattrs : kBasic;
   if ((args.access & ~defined) != 0) co_return refuse(NFS4ERR_INVAL);
-  const auto access = co_await compound.tree.access(compound.who(), compound.handle(), kBasic);
+  if (!compound.current.admission) {
+    const uint32_t supported = args.access & (kCommon | kOfDirectories);
+    co_return compound.reply(xdr_ACCESS4resok,
+                             {supported, supported & (ACCESS4_READ | ACCESS4_LOOKUP)});
+  }
+  const auto access = co_await compound.tree().access(compound.who(), compound.handle(), kBasic);
   CO_TRY(access);
   compound.known_attributes = access->attributes;
 
   const bool is_directory = access->attributes.type == store::FileType::kDirectory;
   uint32_t supported = kCommon | (is_directory ? kOfDirectories : ACCESS4_EXECUTE);
-  if (compound.tree.has_xattrs()) supported |= kOfXattrs;
+  if (compound.tree().has_xattrs()) supported |= kOfXattrs;
   supported &= args.access;
   uint32_t granted = access->granted;
   if ((granted & ACCESS4_READ) != 0) granted |= ACCESS4_XAREAD | ACCESS4_XALIST;
@@ -131,7 +162,7 @@ Served serve_getattr(Compound& compound, const GETATTR4args& args) {
   CO_TRY(wanted);
   const auto found = co_await examine(compound, *wanted);
   CO_TRY(found);
-  put_fattr(compound.results, *wanted, {compound, compound.handle(), found->attributes, *found});
+  put_fattr(compound.results, *wanted, current_subject(compound, *found));
   co_return {};
 }
 
@@ -142,7 +173,7 @@ Served serve_setattr(Compound& compound, const SETATTR4args& args) {
     CO_TRY(co_await check_io(compound, compound.current, args.stateid, OPEN4_SHARE_ACCESS_WRITE));
   }
   const auto change =
-      co_await compound.tree.set_attributes(compound.who(), compound.handle(), *wanted);
+      co_await compound.tree().set_attributes(compound.who(), compound.handle(), *wanted);
   CO_TRY(change);
   compound.changed(*change);
   co_return compound.reply(xdr_bitmap4, args.obj_attributes.attrmask);
@@ -167,12 +198,16 @@ Served serve_readdir(Compound& compound, const READDIR4args& args) {
   CO_TRY(wanted);
   const auto found = co_await examine(compound, *wanted);
   CO_TRY(found);
-  ListingWriter writer(compound, args, *wanted, *found);
-  const store::Tree::TakeEntry take = [&writer](const store::Entry& entry) {
-    return writer.add(entry);
+  ListingWriter writer(compound, args, *wanted);
+  if (!compound.current.admission)
+    co_return co_await list_pseudo_directory(compound, args.cookie, writer);
+  const Subject directory = current_subject(compound, *found);
+  const store::Tree::TakeEntry take = [&writer, &directory](const store::Entry& entry) {
+    return writer.add(entry, directory.exported, directory.statistics);
   };
   const store::ListRequest request{args.cookie, writer.needs_objects(), false};
-  const auto listed = co_await compound.tree.list(compound.who(), compound.handle(), request, take);
+  const auto listed =
+      co_await compound.tree().list(compound.who(), compound.handle(), request, take);
   CO_TRY(listed);
   co_return writer.finish(listed->end);
 }

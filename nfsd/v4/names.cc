@@ -9,7 +9,7 @@ namespace {
 
 Task<Result<store::Created>> make_object(Compound& compound, const createtype4& what,
                                          std::string_view name, store::NewAttributes attributes) {
-  store::Tree& tree = compound.tree;
+  store::Tree& tree = compound.tree();
   store::NewSpecial special{.attributes = attributes};
   switch (number_in(what.type)) {
     case NF4DIR:
@@ -59,8 +59,8 @@ Served serve_create(Compound& compound, const CREATE4args& args) {
 Served serve_link(Compound& compound, const LINK4args& args) {
   const auto name = checked_name(args.newname);
   CO_TRY(name);
-  const auto linked =
-      co_await compound.tree.link(compound.who(), compound.saved.handle, compound.handle(), *name);
+  const auto linked = co_await compound.tree().link(compound.who(), compound.saved.handle,
+                                                    compound.handle(), *name);
   CO_TRY(linked);
   co_return compound.reply(xdr_change_info4, compound.changed(linked->directory));
 }
@@ -68,7 +68,7 @@ Served serve_link(Compound& compound, const LINK4args& args) {
 Served serve_readlink(Compound& compound) {
   const Bytes space = compound.take_bulk(PATH_MAX);
   if (space.size() < PATH_MAX) co_return compound.shortage(NFS4ERR_REP_TOO_BIG);
-  const auto target = co_await compound.tree.read_link(compound.handle(), space);
+  const auto target = co_await compound.tree().read_link(compound.handle(), space);
   if (!target && target.error().code == EINVAL && compound.has_sessions()) {
     co_return refuse(NFS4ERR_WRONG_TYPE);
   }
@@ -79,9 +79,9 @@ Served serve_readlink(Compound& compound) {
 Served serve_remove(Compound& compound, const REMOVE4args& args) {
   const auto name = checked_name(args.target);
   CO_TRY(name);
-  auto change = co_await compound.tree.remove(compound.who(), compound.handle(), *name);
+  auto change = co_await compound.tree().remove(compound.who(), compound.handle(), *name);
   if (!change && change.error().code == EISDIR) {
-    change = co_await compound.tree.remove_directory(compound.who(), compound.handle(), *name);
+    change = co_await compound.tree().remove_directory(compound.who(), compound.handle(), *name);
   }
   CO_TRY(change);
   co_return compound.reply(xdr_change_info4, compound.changed(*change));
@@ -92,8 +92,8 @@ Served serve_rename(Compound& compound, const RENAME4args& args) {
   CO_TRY(from);
   const auto to = checked_name(args.newname);
   CO_TRY(to);
-  const auto renamed = co_await compound.tree.rename(compound.who(), compound.saved.handle, *from,
-                                                     compound.handle(), *to);
+  const auto renamed = co_await compound.tree().rename(compound.who(), compound.saved.handle, *from,
+                                                       compound.handle(), *to);
   if (renamed) {
     co_return compound.reply(xdr_RENAME4resok,
                              {to_change_info(renamed->from), compound.changed(renamed->to)});
@@ -102,8 +102,8 @@ Served serve_rename(Compound& compound, const RENAME4args& args) {
   const int error = renamed.error().code;
   bool wrong_kind = error == EISDIR;
   if (error == ENOTDIR) {
-    wrong_kind = co_await is_directory(compound.tree, compound.saved.handle);
-    if (wrong_kind) wrong_kind = co_await is_directory(compound.tree, compound.handle());
+    wrong_kind = co_await is_directory(compound.tree(), compound.saved.handle);
+    if (wrong_kind) wrong_kind = co_await is_directory(compound.tree(), compound.handle());
   }
   co_return fail(wrong_kind ? EEXIST : error);
 }

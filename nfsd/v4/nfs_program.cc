@@ -85,11 +85,14 @@ class Execution : Pinned {
 
     Result<> result = admit(description, decoded);
     if (before.size() < rpc::kXdrUnit) result = refuse(NFS4ERR_BADXDR);
+    const Handler handler = description.has(Description::kCurrent) && !compound_.current.admission
+                                ? serve_in_pseudo_directory
+                                : description.handler;
     if (result && description.has(Description::kOrdered) && !compound_.has_sessions()) {
       const ConstBytes encoded = before.first(before.size() - arguments.rest().size());
-      result = co_await serve_in_order(compound_, operation, encoded, description.handler);
+      result = co_await serve_in_order(compound_, operation, encoded, handler);
     } else if (result) {
-      result = co_await description.handler(compound_, operation);
+      result = co_await handler(compound_, operation);
     }
     if (compound_.retry == Compound::Retry::kAnswered) co_return NFS4_OK;
     co_return conclude(description, start, result);
@@ -107,6 +110,10 @@ class Execution : Pinned {
     if ((description.has(Description::kCurrent) && !compound_.current.is_set()) ||
         (description.has(Description::kSaved) && !compound_.saved.is_set())) {
       return refuse(NFS4ERR_NOFILEHANDLE);
+    }
+    if (description.has(Description::kSaved) &&
+        compound_.saved.admission.exported != compound_.current.admission.exported) {
+      return refuse(NFS4ERR_XDEV);
     }
     return description.has(Description::kChanges) ? check_room(description.result_bytes)
                                                   : Result<>();
@@ -164,9 +171,11 @@ class Execution : Pinned {
   // Linux asks for attributes before it closes, and never closes again if the file has gone.
   void abandon_if_closing() {
     nfs_argop4 next{};
-    if (compound_.index + 1 < header_.count && compound_.call.arguments.get(xdr_nfs_argop4, next) &&
-        next.argop == OP_CLOSE) {
-      abandon_open(compound_, next.nfs_argop4_u.opclose.open_stateid);
+    for (uint32_t index = compound_.index + 1; index < std::min(header_.count, kMaxOperations);
+         ++index) {
+      if (!compound_.call.arguments.get(xdr_nfs_argop4, next)) return;
+      if (next.argop == OP_CLOSE) abandon_open(compound_, next.nfs_argop4_u.opclose.open_stateid);
+      if (next.argop != OP_GETATTR) return;
     }
   }
 
@@ -178,10 +187,10 @@ class Execution : Pinned {
 
 }  // namespace
 
-NfsProgram::NfsProgram(const Export& exported, store::State& state, locks::Table& table,
+NfsProgram::NfsProgram(const Exports& exports, store::State& state, locks::Table& table,
                        locks::Grace& grace, const Options& options)
     : Program(NFS4_PROGRAM, NFS_V4),
-      service_(std::make_unique<Service>(exported, state, table, grace, options)),
+      service_(std::make_unique<Service>(exports, state, table, grace, options)),
       timer_([this] {
         if (tending_.size() == 0) tending_.spawn(tend());
         timer_.start(kTendingPeriod);
@@ -206,6 +215,11 @@ Result<> NfsProgram::start() {
 
 Task<> NfsProgram::tend() { return service_->registry.tend(); }
 
+std::vector<ClientSummary> NfsProgram::clients() const {
+  const auto held = service_->registry.lock();
+  return service_->registry.summaries();
+}
+
 Task<rpc::Outcome> NfsProgram::serve(rpc::Call& call) {
   if (call.header.procedure.number != NFSPROC4_COMPOUND) {
     co_return rpc::Outcome::kProcedureUnavailable;
@@ -214,7 +228,6 @@ Task<rpc::Outcome> NfsProgram::serve(rpc::Call& call) {
   if (!call.arguments.get(xdr_COMPOUND4args, header) || header.tag.size > NFS4_OPAQUE_LIMIT) {
     co_return rpc::Outcome::kGarbageArguments;
   }
-  service_->exported.tree.track_changes();
   Execution execution(call, *service_, header);
   co_await execution.run();
   co_return rpc::Outcome::kSuccess;

@@ -16,7 +16,7 @@ struct Service;
 // the one that constructs it. Destroy it there, outside any task, once the server has drained.
 class NfsProgram final : public rpc::Program {
  public:
-  NfsProgram(const Export& exported, store::State& state, locks::Table& table, locks::Grace& grace,
+  NfsProgram(const Exports& exports, store::State& state, locks::Table& table, locks::Grace& grace,
              const Options& options);
   ~NfsProgram() override;
 
@@ -24,6 +24,9 @@ class NfsProgram final : public rpc::Program {
   Result<> start();
   // Acts on leases and on the grace period as the clock says. It runs by itself every second.
   Task<> tend();
+  // Any thread may ask. Calls wait meanwhile, for a time that grows only with the number of
+  // clients.
+  std::vector<ClientSummary> clients() const;
 
   Task<rpc::Outcome> serve(rpc::Call& call) override;
   bool runs_once(const rpc::Call& call) const override;

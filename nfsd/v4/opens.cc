@@ -51,7 +51,7 @@ open_delegation4 no_delegation(uint32_t share_access) {
 class Opening {
  public:
   Opening(Compound& compound, const OPEN4args& args)
-      : compound_(compound), registry_(compound.registry), tree_(compound.tree), args_(args) {}
+      : compound_(compound), registry_(compound.registry), tree_(compound.tree()), args_(args) {}
 
   Served run() {
     CO_TRY(check_arguments());
@@ -308,7 +308,11 @@ Result<> serve_delegreturn(Compound& compound, const DELEGRETURN4args& args) {
 
 void abandon_open(Compound& compound, const stateid4& id) {
   const auto held = compound.registry.lock();
-  if (const auto open = compound.find_state(id, Kind::kOpen)) compound.registry.remove(**open);
+  const auto open = compound.find_state(id, Kind::kOpen);
+  if (!open) return;
+  // Whoever is shut out of the export may give up only its own.
+  const bool own = (*open)->owner.client.address.host() == compound.call.peer.remote.host();
+  if (own || compound.current.admission) compound.registry.remove(**open);
 }
 
 }  // namespace casement::nfsd::v4

@@ -18,6 +18,10 @@ Served serve_lookupp(Compound& compound);
 Served serve_secinfo(Compound& compound, const SECINFO4args& args);
 Served serve_secinfo_no_name(Compound& compound, const SECINFO_NO_NAME4args& style);
 
+// pseudo_operations.cc
+// Stands in for every operation that needs a file handle, while that is a pseudo directory's.
+Served serve_in_pseudo_directory(Compound& compound, const nfs_argop4& operation);
+
 // metadata.cc
 Served serve_access(Compound& compound, const ACCESS4args& args);
 Served serve_getattr(Compound& compound, const GETATTR4args& args);
@@ -78,7 +82,7 @@ Result<> serve_open_confirm(Compound& compound, const OPEN_CONFIRM4args& args);
 Result<> serve_open_downgrade(Compound& compound, const OPEN_DOWNGRADE4args& args);
 Result<> serve_close(Compound& compound, const CLOSE4args& args);
 Result<> serve_delegreturn(Compound& compound, const DELEGRETURN4args& args);
-// Drops the open of a file that no longer exists.
+// Drops the open of a file that no longer exists, or that its client may no longer reach.
 void abandon_open(Compound& compound, const stateid4& id);
 
 // locking.cc

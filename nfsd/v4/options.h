@@ -2,8 +2,10 @@
 
 #include <chrono>
 #include <cstdint>
+#include <string>
 
 #include "core/bytes.h"
+#include "transport/address.h"
 
 namespace casement::nfsd::v4 {
 
@@ -20,6 +22,17 @@ struct Options {
   // Opens, lock stateids and the owners of both each count as one.
   size_t max_holdings = 1024 * kKiB;
   size_t max_holdings_per_client = 256 * kKiB;
+  size_t max_notices = 64 * kKiB;  // of free locks, that wait to be sent
+};
+
+// What an operator sees of a client.
+struct ClientSummary {
+  std::string name;            // "4.0 " or "4.1 ", then the bytes that the client chose
+  transport::Address address;  // from which it introduced itself
+  size_t sessions = 0;
+  size_t opens = 0;
+  size_t locks = 0;  // ranges
+  bool lapsed = false;
 };
 
 }  // namespace casement::nfsd::v4

@@ -79,8 +79,8 @@ std::optional<Result<>> begin_turn(Compound& compound, const Turn& turn, bool op
   const std::optional<LastRequest>& last = owner.last;
   if (last && last->seqid == turn.seqid && last->digest == digest) {
     compound.results.put_encoded(last->results);
-    if (opens) compound.move_to(last->current);
-    return last->status == NFS4_OK ? Result<>() : refuse(last->status);
+    if (last->status != NFS4_OK) return refuse(last->status);
+    return opens ? compound.jump_to(last->current) : Result<>();
   }
   // An owner that was never confirmed starts afresh, with any number.
   const bool afresh = opens && !owner.confirmed;

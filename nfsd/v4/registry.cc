@@ -217,6 +217,7 @@ State& Registry::open_of(Owner& owner, const store::Handle& handle) {
   file.handle = handle;
   State& open = add_state(owner, file);
   file.opens.push_back(open);
+  ++owner.client.opens;
   return open;
 }
 
@@ -235,6 +236,7 @@ void Registry::unlink(State& state) {
   state.owner.states.erase(&file);
   state.unlink();
   if (!state.is_open()) return;
+  --state.owner.client.opens;
   file.count(state.share, -1);
   if (file.opens.empty()) files_.erase(files_.find(key_of(file.handle)));
 }
@@ -248,6 +250,16 @@ void Registry::remove(
   owner.client.states.erase(uint32_t{state.number});
   --holdings_;
   retire_if_idle(owner);
+}
+
+std::vector<ClientSummary> Registry::summaries() const {
+  std::vector<ClientSummary> all;
+  for (const auto& [id, client] : clients_) {
+    if (!client->confirmed) continue;
+    all.push_back({client->name, client->address, client->sessions.size(), client->opens,
+                   table_.count(locks::Protocol::kNfs4, id), lapsed(*client)});
+  }
+  return all;
 }
 
 Task<Result<>> Registry::settle() {

@@ -56,6 +56,9 @@ class Registry : Pinned {
   // Releases its locks too.
   void remove(State& state);
 
+  // Of the confirmed clients.
+  std::vector<ClientSummary> summaries() const;
+
   // Makes the client list durable, and only then gives up the locks of those who were expelled.
   Task<Result<>> settle();
   // Frees the locks of a client that stands in somebody's way, if its lease has lapsed.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "nfsd/export.h"
+#include "nfsd/exports.h"
 #include "nfsd/v4/callbacks.h"
 #include "store/state.h"
 
@@ -8,11 +8,11 @@ namespace casement::nfsd::v4 {
 
 // What all compounds share.
 struct Service : Pinned {
-  Service(const Export& exported, store::State& state, locks::Table& table, locks::Grace& grace,
+  Service(const Exports& exports, store::State& state, locks::Table& table, locks::Grace& grace,
           const Options& options)
-      : exported(exported), state(state), table(table), grace(grace), options(options) {}
+      : exports(exports), state(state), table(table), grace(grace), options(options) {}
 
-  const Export& exported;
+  const Exports& exports;
   store::State& state;
   locks::Table& table;
   locks::Grace& grace;
@@ -20,7 +20,7 @@ struct Service : Pinned {
   store::State::Secret identity{};  // tells clients which addresses lead to one server
   Recovery recovery{state.database(), grace, options.lease};
   Registry registry{options, table, grace, recovery};
-  Callbacks callbacks{registry};
+  Callbacks callbacks{registry, options.max_notices};
 };
 
 }  // namespace casement::nfsd::v4

@@ -90,7 +90,7 @@ size_t digest_of(const Compound& compound) {
   constexpr size_t kSampledBytes = 192;
   const ConstBytes rest = compound.call.arguments.rest();
   const size_t sample = TextHash()(key_of(rest.first(std::min(rest.size(), kSampledBytes))));
-  return sample + compound.argument_bytes + (size_t{compound.who().uid} << 32);
+  return sample + compound.argument_bytes + (size_t{compound.principal().value_or(kNobody)} << 32);
 }
 
 Result<> take_slot(Compound& compound, Slot& slot, uint32_t seqid) {
@@ -232,6 +232,7 @@ void release_slot(Compound& compound) {
   slot.reply.clear();
   if (compound.must_cache || (!compound.call.reserved() && results.bulk().empty())) {
     size_t skipped = compound.results_start;
+    slot.reply.reserve(results.size() - skipped);
     for (const ConstBytes piece : results.pieces()) {
       const ConstBytes kept = piece.subspan(std::exchange(skipped, 0));
       slot.reply.insert(slot.reply.end(), kept.begin(), kept.end());

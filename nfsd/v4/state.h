@@ -162,6 +162,7 @@ struct Client : ListHook, std::enable_shared_from_this<Client> {
   bool has_sessions = false;
   verifier4 verifier = 0;
   Principal principal;
+  transport::Address address;  // from which it introduced itself
   bool confirmed = false;
   bool gone = false;       // expelled, though a request still refers to it
   bool contended = false;  // somebody has wanted one of its locks
@@ -169,6 +170,7 @@ struct Client : ListHook, std::enable_shared_from_this<Client> {
   Clock::time_point last_held;  // when it was last seen to have state
 
   std::unordered_map<uint32_t, State> states;
+  size_t opens = 0;  // among them
   uint32_t last_state = 0;
   TextMap<Owner> open_owners;
   TextMap<Owner> lock_owners;

@@ -15,8 +15,8 @@ Result<> reply_with_change(Compound& compound, const Result<store::Change>& chan
 }  // namespace
 
 Served serve_getxattr(Compound& compound, const GETXATTR4args& args) {
-  auto value = co_await compound.tree.get_xattr(compound.who(), compound.handle(),
-                                                rpc::text_of(args.gxa_name));
+  auto value = co_await compound.tree().get_xattr(compound.who(), compound.handle(),
+                                                  rpc::text_of(args.gxa_name));
   CO_TRY(value);
   co_return compound.reply(xdr_bytes_view, rpc::view_of(*value));
 }
@@ -26,7 +26,7 @@ Served serve_setxattr(Compound& compound, const SETXATTR4args& args) {
   static constexpr std::array kModes{store::XattrMode::kEither, store::XattrMode::kCreate,
                                      store::XattrMode::kReplace};
   if (number_in(args.sxa_option) >= kModes.size()) co_return refuse(NFS4ERR_INVAL);
-  const auto change = co_await compound.tree.set_xattr(
+  const auto change = co_await compound.tree().set_xattr(
       compound.who(), compound.handle(), rpc::text_of(args.sxa_key), rpc::bytes_of(args.sxa_value),
       kModes[args.sxa_option]);
   co_return reply_with_change(compound, change);
@@ -34,7 +34,7 @@ Served serve_setxattr(Compound& compound, const SETXATTR4args& args) {
 
 // A cookie counts the names that have been listed.
 Served serve_listxattrs(Compound& compound, const LISTXATTRS4args& args) {
-  auto names = co_await compound.tree.list_xattrs(compound.who(), compound.handle());
+  auto names = co_await compound.tree().list_xattrs(compound.who(), compound.handle());
   CO_TRY(names);
   if (args.lxa_cookie > names->size()) co_return refuse(NFS4ERR_BAD_COOKIE);
   const auto rest = std::span(*names).subspan(args.lxa_cookie);
@@ -56,8 +56,8 @@ Served serve_listxattrs(Compound& compound, const LISTXATTRS4args& args) {
 }
 
 Served serve_removexattr(Compound& compound, const REMOVEXATTR4args& args) {
-  const auto change = co_await compound.tree.remove_xattr(compound.who(), compound.handle(),
-                                                          rpc::text_of(args.rxa_name));
+  const auto change = co_await compound.tree().remove_xattr(compound.who(), compound.handle(),
+                                                            rpc::text_of(args.rxa_name));
   co_return reply_with_change(compound, change);
 }
 

@@ -92,13 +92,13 @@ TEST_P(Mounting, ForgetsTheOldestMountsBeyondItsBound) {
 }
 
 TEST_P(Mounting, ListsTheExportAndItsClients) {
-  restart({.allowed_clients = {"192.0.2.0/24", "fd00::/64"}});
+  restart({.allowed_clients = {"192.0.2.0/24", "127.0.0.0/8", "fd00::/64"}});
   call(MOUNTPROC3_EXPORT);
   ASSERT_TRUE(next_flag());
   EXPECT_EQ(rpc::text_of(next(xdr_exportnode).ex_dir), real_path());
   std::vector<std::string_view> groups;
   while (next_flag()) groups.push_back(rpc::text_of(next(xdr_groupnode).gr_name));
-  EXPECT_THAT(groups, ElementsAre("192.0.2.0/24", "fd00::/64"));
+  EXPECT_THAT(groups, ElementsAre("192.0.2.0/24", "127.0.0.0/8", "fd00::/64"));
   EXPECT_FALSE(next_flag());
   EXPECT_EQ(unread_bytes(), 0);
 }

@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <functional>
 
+#include "nfsd/caller.h"
 #include "nfsd/v3/mount_program.h"
 #include "nfsd/v3/nfs_program.h"
 #include "rpc/client.h"

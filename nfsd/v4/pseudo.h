@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "nfsd/exports.h"
+
+namespace casement::nfsd::v4 {
+
+// The read-only directories that lead from "/" to the named exports (RFC 8881, 7.3), as one client
+// sees them: with only the ways to exports that admit it. They follow from the names, so have no
+// state. A handle is the byte 0x81 and a number from Exported::path_ids, and grants nothing.
+class PseudoTree {
+ public:
+  static constexpr store::Limits kLimits{INT64_MAX, 1, store::kMaxNameBytes};
+
+  // Another pseudo directory, or with an admission an export's root.
+  struct Entry {
+    std::string_view name;
+    uint64_t id = 0;
+    store::Handle handle;
+    Admission admission;
+  };
+
+  PseudoTree(const Exports& exports, const rpc::Peer& peer) : exports_(exports), peer_(peer) {}
+
+  static store::Handle root();
+  static bool is_its_kind(const store::Handle& handle);
+  // ESTALE unless the client sees that directory.
+  Result<> check(const store::Handle& directory) const;
+
+  store::Attributes attributes(const store::Handle& directory) const;
+  // In the order of their ids.
+  std::vector<Entry> list(const store::Handle& directory) const;
+  Result<Entry> find(const store::Handle& directory, std::string_view name) const;
+  // Of the export's root, or without one of the pseudo directory. ENOENT at the top.
+  Result<store::Handle> parent_of(const store::Handle& directory, const Exported* exported) const;
+
+ private:
+  const Exports& exports_;
+  const rpc::Peer& peer_;
+};
+
+}  // namespace casement::nfsd::v4
