@@ -1,5 +1,6 @@
 #include "nvmf/queue.h"
 
+#include "core/counters.h"
 #include "core/log.h"
 #include "nvmf/commands.h"
 
@@ -32,6 +33,10 @@ Task<> Queue::run() {
 }
 
 Task<Completion> Queue::execute(Request& request) {
+  note_request();
+  const counters::Operation counted(
+      id_ != 0 ? counters::Protocol::kNvme : counters::Protocol::kNvmeAdmin,
+      request.command.opcode);
   if (controller_) controller_->note_traffic();
   Status status = Status::kSequenceError;
   if (request.command.is_fused()) {
@@ -42,6 +47,11 @@ Task<Completion> Queue::execute(Request& request) {
     status = co_await execute_io(*subsystem_, *controller_, request);
   } else if (controller_ && controller_->ready()) {
     status = co_await execute_admin(request);
+  }
+  const bool succeeded = status == Status::kSuccess;
+  // One that waited for an event says nothing about latency.
+  if (id_ != 0 || request.command.opcode != std::to_underlying(AdminOpcode::kAsyncEvent)) {
+    counted.finish(succeeded, succeeded ? request.input.size() + request.output.size() : 0);
   }
   co_return complete(request, status);
 }

@@ -57,10 +57,14 @@ Result<Address> Target::listen_tcp(const Address& address) {
         transport::Lane& lane = lanes_.next_for_tcp();
         auto seat = seats_.take(remote, lane.loop);
         if (!seat) return complain(remote, seat.error().message());
-        connections_.start(lane, [this, &lane, peer = Peer{remote, local},
-                                  socket = std::move(socket), seat = std::move(*seat)]() mutable {
-          return seated(make_tcp_queue(lane, tcp_, peer, std::move(socket)), std::move(seat));
-        });
+        const transport::Arrival arrival{.remote = remote, .socket = socket.get()};
+        connections_.start(
+            lane,
+            [this, &lane, peer = Peer{remote, local}, socket = std::move(socket),
+             seat = std::move(*seat)]() mutable {
+              return seated(make_tcp_queue(lane, tcp_, peer, std::move(socket)), std::move(seat));
+            },
+            arrival);
       });
   TRY(listener);
   const Address bound = tcp_listeners_.emplace_back(std::move(*listener))->address();
@@ -96,10 +100,13 @@ void Target::accept_rdma(std::unique_ptr<transport::Endpoint> endpoint) {
     complain(endpoint->remote(), seat.error().message());
     return refuse(*endpoint, RdmaRefusal::kNoResources);
   }
-  connections_.start(**lane, [this, lane = *lane, endpoint = std::move(endpoint),
-                              seat = std::move(*seat)]() mutable {
-    return seated(make_rdma_queue(*lane, rdma_, std::move(endpoint)), std::move(seat));
-  });
+  const transport::Arrival arrival{.remote = endpoint->remote()};
+  connections_.start(
+      **lane,
+      [this, lane = *lane, endpoint = std::move(endpoint), seat = std::move(*seat)]() mutable {
+        return seated(make_rdma_queue(*lane, rdma_, std::move(endpoint)), std::move(seat));
+      },
+      arrival);
 }
 
 bool Target::admits(const Address& remote) {

@@ -32,6 +32,7 @@ class Target : Pinned {
   Result<transport::Address> listen_rdma(const transport::Address& address);
 
   size_t queues() const { return connections_.size(); }
+  std::vector<transport::ConnectionStatus> connections() const { return connections_.status(); }
 
   // Stops listening and closes every queue. Await it before destroying the target.
   Task<> drain();
