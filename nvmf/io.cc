@@ -33,8 +33,10 @@ Status status_of(Namespace& disk, const Result<>& result, Status otherwise) {
   const int code = result.error().code;
   if (code == ERANGE) return Status::kOutOfRange;
   if (disk.last_logged_error.exchange(code) != code) {
-    log::error("I/O on {} failed: {}; check the disk and its free space",
-               disk.options.path.native(), result.error().message());
+    log::error(
+        "I/O on {} failed: {}; check the disk and its free space, and after a failed flush restart "
+        "the server",
+        disk.options.path.native(), result.error().message());
   }
   return code == ENOSPC || code == EDQUOT ? Status::kCapacityExceeded : otherwise;
 }
