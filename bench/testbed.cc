@@ -1,0 +1,64 @@
+#include "bench/testbed.h"
+
+#include <fcntl.h>
+
+#include <numeric>
+
+#include "core/log.h"
+
+namespace casement::bench {
+namespace {
+
+constexpr const char* kCardAddress = "192.0.2.1";
+
+std::vector<transport::Subnet> card_only() {
+  return {or_throw(transport::Subnet::parse(kCardAddress))};
+}
+
+}  // namespace
+
+ConstBytes Folder::block() {
+  static const auto words = [] {
+    std::array<uint32_t, kPageBytes / 4> counted{};
+    std::iota(counted.begin(), counted.end(), 1);
+    return counted;
+  }();
+  return std::as_bytes(std::span(words));
+}
+
+Folder::Folder() {
+  std::string pattern = std::filesystem::temp_directory_path() / "casement-bench-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) throw_errno("cannot make a temporary folder");
+  top = std::filesystem::canonical(pattern);
+  std::filesystem::create_directory(top / "export");
+  const Fd fd(open(file().c_str(), O_CREAT | O_WRONLY | O_CLOEXEC, 0644));
+  for (size_t size = 0; size < kMiB; size += kPageBytes) {
+    if (write(fd.get(), block().data(), kPageBytes) != kPageBytes) throw_errno("cannot write");
+  }
+}
+
+Folder::~Folder() { std::filesystem::remove_all(top); }
+
+Testbed::Testbed(const fabric::Profile& profile)
+    : state(or_throw(store::State::open(folder.top / "state", folder.top / "export"))),
+      tree(or_throw(store::Tree::open(folder.top / "export", *state, files))),
+      file(or_throw(block_on(tree->lookup({}, tree->root().bytes(), "file"))).object.handle),
+      subsystem(or_throw(nvmf::subsystem_identity(*state)), {}),
+      server(lanes, {&nfs3, &nfs4}, {.allow = card_only()}),
+      target(lanes, subsystem, {.allow = card_only()}) {
+  log::set_level(log::Level::kWarning);
+  fabric.add_device("card", profile, {kCardAddress});
+  or_throw(nfs4.start());
+  or_throw(subsystem.add(or_throw(nvmf::Namespace::open(*state, files, {.path = folder.file()}))));
+  const transport::Address any_port = or_throw(transport::Address::resolve(kCardAddress, 0))[0];
+  nfs_address = or_throw(server.listen_rdma(any_port));
+  or_throw(target.listen_tcp(or_throw(transport::Address::resolve("127.0.0.1", 0))[0]));
+  nvme_address = or_throw(target.listen_rdma(any_port));
+}
+
+Testbed::~Testbed() {
+  block_on(target.drain());
+  block_on(server.drain());
+}
+
+}  // namespace casement::bench
