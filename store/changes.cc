@@ -2,6 +2,9 @@
 
 #include <fcntl.h>
 
+#include <filesystem>
+
+#include "core/log.h"
 #include "store/tree.h"
 
 namespace casement::store {
@@ -72,7 +75,18 @@ Result<Syncer> Syncer::open(const Objects& objects, const Held& object) {
 }
 
 // What cannot be opened can be synced only along with its whole file system.
-Result<> Syncer::sync() const { return checked(fd_ ? fsync(fd_.get()) : syncfs(root_)); }
+Result<> Syncer::sync() const {
+  Result<> result = checked(fd_ ? fsync(fd_.get()) : syncfs(root_));
+  if (!result) {
+    std::error_code unnamed;
+    const auto path =
+        std::filesystem::read_symlink(ProcPath(fd_ ? fd_.get() : root_).c_str(), unnamed);
+    log::error(
+        "cannot flush {}: {}; its last change may be lost, so check the disk and its free space",
+        path.native(), result.error().message());
+  }
+  return result;
+}
 
 Result<Change> change_attributes(Objects& objects, const Credentials& who, const Held& object,
                                  NewAttributes wanted, std::optional<Time> if_changed_at) {
