@@ -32,7 +32,21 @@ uint64_t ChangeCounter::value(int fd, const Attributes& now) {
   const uint64_t base = static_cast<uint64_t>(changed) << kCountBits;
   if (!started_) return base + kHighestCount;
 
+  constexpr uint64_t kScatter = 0x9E3779B97F4A7C15;
+  const uint64_t mask = (now.file_id * kScatter) << kCountBits;
+  std::atomic<uint64_t>& slot = settled_slot(now.file_id);
+  const uint64_t kept = slot.load(std::memory_order_acquire) ^ mask;
+  if ((kept & ~kHighestCount) == base) return kept;
+
   const std::scoped_lock lock(mutex_);
+  bool settled = false;
+  const uint64_t value = base + count_changes(fd, now, changed, settled);
+  slot.store(settled ? value ^ mask : 0, std::memory_order_release);
+  return value;
+}
+
+uint64_t ChangeCounter::count_changes(int fd, const Attributes& now, int64_t changed,
+                                      bool& settled) {
   const int64_t clock = wall_microseconds();
   expire_watches(clock);
   const int64_t age = clock - changed;
@@ -40,10 +54,11 @@ uint64_t ChangeCounter::value(int fd, const Attributes& now) {
   const auto found = by_inode_.find(now.file_id);
   const bool known = found != by_inode_.end();
   if (known) recent_.splice(recent_.end(), recent_, found->second);
-  if (!known && !fresh) return base + kHighestCount;
+  settled = age >= kFreshMicroseconds && (!known || found->second->watch < 0);
+  if (!known && !fresh) return kHighestCount;
   Count& count = known ? *found->second : add(now.file_id);
   // Another thread has read later attributes, unless the clock was set back.
-  if (changed < count.microseconds && count.microseconds <= clock) return base + kHighestCount;
+  if (changed < count.microseconds && count.microseconds <= clock) return kHighestCount;
 
   if (count.watch >= 0) read_events();
   if (count.microseconds != changed) {
@@ -56,7 +71,7 @@ uint64_t ChangeCounter::value(int fd, const Attributes& now) {
   if (fresh && count.watch < 0) watch(count, fd, now.type, clock);
   // Without a watch, the only safe guess is that it changes.
   count.touched = fresh && count.watch < 0;
-  return base + count.changes;
+  return count.changes;
 }
 
 void ChangeCounter::limit(size_t most) {
@@ -69,6 +84,7 @@ void ChangeCounter::limit(size_t most) {
 void ChangeCounter::shrink_to(size_t counts) {
   while (recent_.size() > counts) {
     unwatch(recent_.front().watch);
+    settled_slot(recent_.front().inode) = 0;
     by_inode_.erase(recent_.front().inode);
     recent_.pop_front();
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <deque>
 #include <list>
@@ -41,6 +42,8 @@ class ChangeCounter : Pinned {
     int64_t microseconds = 0;
   };
 
+  uint64_t count_changes(int fd, const Attributes& now, int64_t changed, bool& settled);
+  std::atomic<uint64_t>& settled_slot(uint64_t inode) { return settled_[inode % settled_.size()]; }
   Count& add(uint64_t inode);
   void shrink_to(size_t counts);
   void watch(Count& count, int fd, FileType type, int64_t now);
@@ -49,6 +52,9 @@ class ChangeCounter : Pinned {
   void expire_watches(int64_t now);
 
   std::atomic<bool> started_ = false;
+  // Values that will stay until the change time moves, so that reading them needs no lock. Each is
+  // masked by its inode, and so matches no other's change time.
+  std::array<std::atomic<uint64_t>, 1021> settled_{};
   std::mutex mutex_;
   size_t most_;
   Fd inotify_;

@@ -1,5 +1,6 @@
 #include "nfsd/nlm/lock_program.h"
 
+#include "core/counters.h"
 #include "core/loop_thread.h"
 #include "nfsd/caller.h"
 #include "nfsd/nlm/blocked.h"
@@ -318,7 +319,9 @@ Task<> LockProgram::stop() { return manager_->stop(); }
 
 Task<rpc::Outcome> LockProgram::serve(rpc::Call& call) {
   rpc::Outcome outcome = rpc::Outcome::kSystemError;
+  const counters::Operation counted(counters::Protocol::kNlm, call.header.procedure.number);
   co_await run_on(home_, manager_->serve(call, outcome));
+  counted.finish(outcome == rpc::Outcome::kSuccess);
   co_return outcome;
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/counters.h"
 #include "core/log.h"
 #include "nfsd/caller.h"
 
@@ -75,11 +76,19 @@ MountProgram::MountProgram(const Exports& exports)
     : Program(MOUNT_PROGRAM, MOUNT_V3), exports_(exports) {}
 
 Task<rpc::Outcome> MountProgram::serve(rpc::Call& call) {
+  const counters::Operation counted(counters::Protocol::kMount, call.header.procedure.number);
+  bool refused = false;
+  const rpc::Outcome outcome = co_await run(call, refused);
+  counted.finish(outcome == rpc::Outcome::kSuccess && !refused);
+  co_return outcome;
+}
+
+Task<rpc::Outcome> MountProgram::run(rpc::Call& call, bool& refused) {
   dirpath path{};
   switch (call.header.procedure.number) {
     case MOUNTPROC3_MNT:
       if (!call.arguments.get(xdr_dirpath, path)) co_return rpc::Outcome::kGarbageArguments;
-      co_await mount(call, rpc::text_of(path));
+      refused = !co_await mount(call, rpc::text_of(path));
       break;
     case MOUNTPROC3_DUMP:
       co_await list_mounts(call);
@@ -100,29 +109,30 @@ Task<rpc::Outcome> MountProgram::serve(rpc::Call& call) {
   co_return rpc::Outcome::kSuccess;
 }
 
-Task<> MountProgram::mount(rpc::Call& call, std::string_view path) {
+Task<bool> MountProgram::mount(rpc::Call& call, std::string_view path) {
   if (path.size() > MNTPATHLEN) {
     call.results.put(xdr_mountstat3, MNT3ERR_NAMETOOLONG);
-    co_return;
+    co_return false;
   }
   std::vector<std::string> names;
   const Admission admission = enter_export(exports_, call.peer, path, names);
   if (!admission) {
     call.results.put(xdr_mountstat3, MNT3ERR_ACCES);
-    co_return;
+    co_return false;
   }
   const Caller caller(call.header.credentials, admission.squash_root);
   const auto directory =
       co_await find_directory(admission.exported->tree, caller.credentials(), names);
   if (!directory) {
     call.results.put(xdr_mountstat3, mount_status_for(directory.error().code));
-    co_return;
+    co_return false;
   }
   remember({call.peer.remote.host_text(), std::string(path), admission.exported});
   call.results.put(xdr_mountres3, {MNT3_OK, {{rpc::view_of(directory->bytes())}}});
   constexpr std::array<uint32_t, 2> kFlavors{AUTH_SYS, AUTH_NONE};
   call.results.put(kFlavors.size());
   for (const uint32_t flavor : kFlavors) call.results.put(flavor);
+  co_return true;
 }
 
 Task<> MountProgram::list_mounts(rpc::Call& call) {

@@ -28,7 +28,9 @@ class MountProgram final : public rpc::Program {
     const Exported* exported = nullptr;
   };
 
-  Task<> mount(rpc::Call& call, std::string_view path);
+  Task<rpc::Outcome> run(rpc::Call& call, bool& refused);
+  // False if it was refused.
+  Task<bool> mount(rpc::Call& call, std::string_view path);
   Task<> list_mounts(rpc::Call& call);
   Task<> list_exports(rpc::Call& call) const;
   void remember(Mount mount);

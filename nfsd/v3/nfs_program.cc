@@ -1,5 +1,6 @@
 #include "nfsd/v3/nfs_program.h"
 
+#include "core/counters.h"
 #include "nfsd/v3/convert.h"
 #include "nfsd/v3/procedures.h"
 #include "nfsd/v3/status.h"
@@ -40,20 +41,24 @@ void turn_away(rpc::Call& call, int error) {
 template <class Args>
 Task<rpc::Outcome> run_procedure(rpc::Call& call, const Exports& exports, rpc::Codec<Args> codec,
                                  Task<Result<>> (*procedure)(Request&, const Args&)) {
+  const counters::Operation counted(counters::Protocol::kNfs3, call.header.procedure.number);
   Args args{};
   nfs_fh3 first{};  // every procedure's arguments begin with a handle
   if (!rpc::Decoder(call.arguments.rest()).get(xdr_nfs_fh3, first) ||
       !call.arguments.get(codec, args)) {
+    counted.finish(false);
     co_return rpc::Outcome::kGarbageArguments;
   }
   const auto admission = exports.admit(call.peer, handle_of(first));
   if (!admission) {
     turn_away(call, admission.error().code);
+    counted.finish(false);
     co_return rpc::Outcome::kSuccess;
   }
   Request request(call, exports, *admission);
   const Result<> result = co_await procedure(request, args);
   if (!result) co_await request.refuse(result.error().code);
+  counted.finish(result.has_value());
   co_return rpc::Outcome::kSuccess;
 }
 

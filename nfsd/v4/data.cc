@@ -1,6 +1,7 @@
 // Operations on the contents of files.
 #include <algorithm>
 
+#include "core/counters.h"
 #include "nfsd/v4/operations.h"
 
 namespace casement::nfsd::v4 {
@@ -17,8 +18,15 @@ bool is_bypass(const stateid4& id) {
   return id.seqid == UINT32_MAX && id.other.high == UINT64_MAX && id.other.low == UINT32_MAX;
 }
 
+bool is_open_for(Compound& compound, const Cursor& file, const stateid4& id, uint32_t access) {
+  const auto held = compound.registry.lock_to_read();
+  const auto state = compound.find_state(id, file);
+  return state && ((*state)->open->share.access & access) != 0;
+}
+
 Result<> check_open_state(Compound& compound, const Cursor& file, const stateid4& id,
                           uint32_t access) {
+  if (is_open_for(compound, file, id, access)) return {};
   const auto held = compound.registry.lock();
   const auto state = compound.find_state(id, file);
   TRY(state);
@@ -31,12 +39,19 @@ Result<> check_open_state(Compound& compound, const Cursor& file, const stateid4
   return {};
 }
 
+bool may_be_denied(Registry& registry, const Cursor& file, uint32_t access) {
+  const auto held = registry.lock_to_read();
+  const OpenedFile* opened = registry.find_file(file.handle);
+  return opened != nullptr && opened->share().conflicts_with({access});
+}
+
 Served check_without_state(Compound& compound, const Cursor& file, const stateid4& id,
                            uint32_t access) {
   co_await compound.service.recovery.end_if_due();
   if (access == kReading && is_bypass(id)) co_return {};
   // An open that denies this may yet be reclaimed.
   if (compound.service.recovery.active()) co_return refuse(NFS4ERR_GRACE);
+  if (!may_be_denied(compound.registry, file, access)) co_return {};
   const auto held = compound.registry.lock();
   if (compound.registry.share_conflicts(file.handle, {access})) co_return refuse(NFS4ERR_LOCKED);
   co_return {};
@@ -97,6 +112,7 @@ Served serve_read(Compound& compound, const READ4args& args) {
   Bytes data;
   const auto read = co_await read_into_reply(compound, args, data);
   CO_TRY(read);
+  counters::add_bytes(counters::Protocol::kNfs4, OP_READ, data.size());
   co_return compound.reply(xdr_READ4resok, {read->end_of_file, rpc::view_of(data)});
 }
 
@@ -106,6 +122,7 @@ Served serve_read_plus(Compound& compound, const READ_PLUS4args& args) {
   Bytes data;
   const auto read = co_await read_into_reply(compound, plain, data);
   CO_TRY(read);
+  counters::add_bytes(counters::Protocol::kNfs4, OP_READ_PLUS, data.size());
   rpc::Encoder& results = compound.results;
   results.put(read->end_of_file ? TRUE : FALSE);
   results.put(data.empty() ? 0 : 1);
@@ -129,6 +146,7 @@ Served serve_write(Compound& compound, const WRITE4args& args) {
       kStabilities[args.stable]);
   CO_TRY(written);
   compound.changed(written->change);
+  counters::add_bytes(counters::Protocol::kNfs4, OP_WRITE, count);
   co_return compound.reply(xdr_WRITE4resok, {count, args.stable, written->verifier});
 }
 

@@ -36,7 +36,7 @@ Result<> reply_with_flavors(Compound& compound) {
 }
 
 bool is_opened(Registry& registry, ConstBytes handle) {
-  const auto held = registry.lock();
+  const auto held = registry.lock_to_read();
   return registry.find_file(handle) != nullptr;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/counters.h"
 #include "core/log.h"
 #include "nfsd/v4/catalog.h"
 
@@ -80,6 +81,7 @@ class Execution : Pinned {
     nfs_argop4 operation{.argop = OP_ILLEGAL};
     const bool decoded = arguments.get(xdr_nfs_argop4, operation);
     const Description& description = describe(operation.argop, header_.minorversion);
+    const counters::Operation counted(counters::Protocol::kNfs4, description.number);
     const size_t start = results_.position();
     results_.put(xdr_result_head4, {description.number, NFS4_OK});
 
@@ -94,8 +96,10 @@ class Execution : Pinned {
     } else if (result) {
       result = co_await handler(compound_, operation);
     }
-    if (compound_.retry == Compound::Retry::kAnswered) co_return NFS4_OK;
-    co_return conclude(description, start, result);
+    const bool answered = compound_.retry == Compound::Retry::kAnswered;
+    const nfsstat4 status = answered ? NFS4_OK : conclude(description, start, result);
+    counted.finish(status == NFS4_OK);
+    co_return status;
   }
 
   Result<> admit(const Description& description, bool decoded) const {
@@ -202,11 +206,17 @@ NfsProgram::~NfsProgram() {
   service_->table.set_evictor({});
 }
 
-Result<> NfsProgram::start() {
+Result<> NfsProgram::load() {
   const auto identity = service_->state.secret("nfs4 server");
   TRY(identity);
   service_->identity = *identity;
   TRY(service_->recovery.start());
+  loaded_ = true;
+  return {};
+}
+
+Result<> NfsProgram::start() {
+  if (!loaded_) TRY(load());
   service_->table.set_evictor(
       [this](const locks::Owner& holder) { return service_->registry.evict(holder.client); });
   timer_.start(kTendingPeriod);
@@ -216,7 +226,7 @@ Result<> NfsProgram::start() {
 Task<> NfsProgram::tend() { return service_->registry.tend(); }
 
 std::vector<ClientSummary> NfsProgram::clients() const {
-  const auto held = service_->registry.lock();
+  const auto held = service_->registry.lock_to_read();
   return service_->registry.summaries();
 }
 

@@ -20,7 +20,9 @@ class NfsProgram final : public rpc::Program {
              const Options& options);
   ~NfsProgram() override;
 
-  // Blocks. Call it before serving anything that uses the lock table.
+  // Blocks, on any thread, to read the server's identity and its list of clients.
+  Result<> load();
+  // Loads unless that has been done. Call it before serving anything that uses the lock table.
   Result<> start();
   // Acts on leases and on the grace period as the clock says. It runs by itself every second.
   Task<> tend();
@@ -35,6 +37,7 @@ class NfsProgram final : public rpc::Program {
   std::unique_ptr<Service> service_;
   TaskGroup tending_;
   Timer timer_;
+  bool loaded_ = false;
 };
 
 }  // namespace casement::nfsd::v4

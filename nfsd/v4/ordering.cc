@@ -100,7 +100,11 @@ Served serve_in_order(Compound& compound, const nfs_argop4& operation, ConstByte
   auto held = registry.lock();
   Result<Turn> turn = turn_of(compound, operation);
   while (turn && turn->owner->busy) {
-    co_await registry.owner_freed.wait(held);
+    std::unique_lock waiting(registry.owner_freed_mutex);
+    held.unlock();
+    co_await registry.owner_freed.wait(waiting);
+    waiting.unlock();
+    held.lock();
     turn = turn_of(compound, operation);
   }
   CO_TRY(turn);
@@ -122,6 +126,7 @@ Served serve_in_order(Compound& compound, const nfs_argop4& operation, ConstByte
   }
   owner.busy = false;
   registry.retire_if_idle(owner);
+  const std::scoped_lock waking(registry.owner_freed_mutex);
   registry.owner_freed.notify_all();
   co_return result;
 }

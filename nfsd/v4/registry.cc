@@ -33,8 +33,8 @@ Registry::Registry(const Options& options, locks::Table& table, locks::Grace& gr
 
 // Locks stay in the table: their holders will reclaim them, so no waiter may be given them now.
 Registry::~Registry() {
-  for (const Client& client : by_renewal_) {
-    if (client.confirmed && client.states.empty()) recovery_.forget(client.name);
+  for (const auto& [id, client] : clients_) {
+    if (client->confirmed && client->states.empty()) recovery_.forget(client->name);
   }
   [[maybe_unused]] const Result<> logged = block_on(recovery_.flush());
 }
@@ -73,15 +73,12 @@ void Registry::confirm(Client& client) {
   names_[client.name] = {.confirmed = &client};
 }
 
-void Registry::renew(Client& client) {
-  client.renewed = grace_.now();
-  client.unlink();
-  by_renewal_.push_back(client);
-}
-
 bool Registry::expel_longest_lapsed(const Client* spared) {
-  if (by_renewal_.empty()) return false;
-  Client& oldest = by_renewal_.front();
+  // A server that is full does not search again for each refusal.
+  if (clients_.empty() || grace_.now() <= none_lapsed_until_) return false;
+  const auto end_of = [this](const auto& entry) { return lease_end(*entry.second); };
+  Client& oldest = *std::ranges::min_element(clients_, {}, end_of)->second;
+  none_lapsed_until_ = lease_end(oldest);
   if (&oldest == spared || !lapsed(oldest)) return false;
   expel(oldest);
   return true;
@@ -106,7 +103,6 @@ void Registry::expel(Client& client) {
   Namesakes& namesakes = names_[client.name];
   (client.confirmed ? namesakes.confirmed : namesakes.unconfirmed) = nullptr;
   if (namesakes.confirmed == namesakes.unconfirmed) names_.erase(client.name);
-  client.unlink();
   clients_.erase(clientid4{client.id});
 }
 
@@ -292,8 +288,7 @@ Task<bool> Registry::evict(clientid4 holder) {
 
 void Registry::tend(Client& client, Clock::time_point now) {
   if (lapsed(client)) {
-    if (!client.confirmed || client.contended ||
-        now > client.renewed + options_.lease + kCourtesy) {
+    if (!client.confirmed || client.contended || now > lease_end(client) + kCourtesy) {
       return expel(client);
     }
     // The next start need not wait for it.
@@ -316,7 +311,7 @@ Task<> Registry::tend() {
   {
     const auto held = lock();
     const Clock::time_point now = grace_.now();
-    for (auto next = by_renewal_.begin(); next != by_renewal_.end();) tend(*next++, now);
+    for (auto next = clients_.begin(); next != clients_.end();) tend(*(next++)->second, now);
   }
   // A failure has been logged, and the next round tries again.
   [[maybe_unused]] const Result<> settled = co_await settle();

@@ -5,6 +5,7 @@
 #include "core/sync.h"
 #include "nfsd/locks/table.h"
 #include "nfsd/v4/recovery.h"
+#include "nfsd/v4/split_mutex.h"
 #include "nfsd/v4/state.h"
 
 namespace casement::nfsd::v4 {
@@ -22,7 +23,11 @@ class Registry : Pinned {
   Registry(const Options& options, locks::Table& table, locks::Grace& grace, Recovery& recovery);
   ~Registry();
 
-  [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
+  [[nodiscard]] std::unique_lock<SplitMutex> lock() { return std::unique_lock(mutex_); }
+  // Enough to find things and to renew a lease. Loops that hold this do not wait for each other.
+  [[nodiscard]] std::unique_lock<std::mutex> lock_to_read() {
+    return std::unique_lock(mutex_.own_part());
+  }
 
   Namesakes named(const std::string& name) const;
   Client* find_client(clientid4 id, bool has_sessions);
@@ -32,8 +37,8 @@ class Registry : Pinned {
   Client* add_client(const std::string& name, bool has_sessions);
   // Replaces any confirmed client of its name. Await settle() afterwards, as after expel().
   void confirm(Client& client);
-  void renew(Client& client);
-  bool lapsed(const Client& client) const { return grace_.now() > client.renewed + options_.lease; }
+  void renew(Client& client) { client.renewed.store(grace_.now(), std::memory_order_relaxed); }
+  bool lapsed(const Client& client) const { return grace_.now() > lease_end(client); }
   void expel(Client& client);
 
   std::shared_ptr<Session> find_session(const sessionid4& id) const;
@@ -66,9 +71,13 @@ class Registry : Pinned {
   // Does what is due with the passing of time.
   Task<> tend();
 
+  std::mutex owner_freed_mutex;  // taken after lock()
   SharedCondition owner_freed;
 
  private:
+  Clock::time_point lease_end(const Client& client) const {
+    return client.renewed.load(std::memory_order_relaxed) + options_.lease;
+  }
   bool expel_longest_lapsed(const Client* spared);
   State& add_state(Owner& owner, OpenedFile& file);
   void unlink(State& state);
@@ -79,12 +88,12 @@ class Registry : Pinned {
   locks::Grace& grace_;
   Recovery& recovery_;
 
-  std::mutex mutex_;
+  SplitMutex mutex_;
   clientid4 last_client_;  // its high half is random, and tells this start from others
   TextMap<OpenedFile> files_;
   std::unordered_map<clientid4, std::shared_ptr<Client>> clients_;
   TextMap<Namesakes> names_;
-  List<Client> by_renewal_;
+  Clock::time_point none_lapsed_until_ = Clock::time_point::min();
   std::unordered_map<uint64_t, std::shared_ptr<Session>> sessions_;  // by the id's low half
   std::vector<clientid4> expelled_;                                  // whose locks still stand
   size_t holdings_ = 0;

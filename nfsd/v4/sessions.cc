@@ -192,7 +192,7 @@ Result<> serve_backchannel_ctl(Compound& compound, const BACKCHANNEL_CTL4args& a
 }
 
 Result<> serve_sequence(Compound& compound, const SEQUENCE4args& args) {
-  const auto held = compound.registry.lock();
+  const auto held = compound.registry.lock_to_read();
   auto session = compound.registry.find_session(args.sa_sessionid);
   if (!session) return refuse(NFS4ERR_BADSESSION);
   const channel_attrs4& limits = session->limits;
@@ -207,6 +207,7 @@ Result<> serve_sequence(Compound& compound, const SEQUENCE4args& args) {
   if (args.sa_cachethis != 0 && reply_bytes > limits.ca_maxresponsesize_cached) {
     return refuse(NFS4ERR_REP_TOO_BIG_TO_CACHE);
   }
+  const std::scoped_lock among_readers(session->mutex);
   Slot& slot = session->slots[args.sa_slotid];
   TRY(take_slot(compound, slot, args.sa_sequenceid));
   session->bind(*compound.call.peer.channel);

@@ -7,6 +7,7 @@
 #include <boost/container/static_vector.hpp>
 #include <deque>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -110,7 +111,7 @@ struct Owner : ListHook {
 };
 
 struct Slot {
-  // Set under the mutex. Until it is cleared, the rest belongs to the running request.
+  // Set under its session's mutex. Until it is cleared, the rest belongs to the running request.
   std::atomic<bool> busy = false;
   bool used = false;
   uint32_t seqid = 0;
@@ -140,6 +141,7 @@ struct Session {
   std::shared_ptr<Client> client;
   uint32_t minor_version = 0;
   channel_attrs4 limits{};
+  std::mutex mutex;  // guards the next two among those who have locked the registry only to read
   std::vector<Slot> slots;
   boost::container::static_vector<uint64_t, kMaxConnections> connections;
   Backchannel back;
@@ -152,8 +154,7 @@ struct Session {
 // The uid that a request claims, or nothing for AUTH_NONE.
 using Principal = std::optional<uint32_t>;
 
-// It is on the registry's list, in the order of renewal.
-struct Client : ListHook, std::enable_shared_from_this<Client> {
+struct Client : std::enable_shared_from_this<Client> {
   TextMap<Owner>& owners(Kind kind) { return kind == Kind::kOpen ? open_owners : lock_owners; }
   size_t holdings() const { return states.size() + open_owners.size() + lock_owners.size(); }
 
@@ -166,7 +167,7 @@ struct Client : ListHook, std::enable_shared_from_this<Client> {
   bool confirmed = false;
   bool gone = false;       // expelled, though a request still refers to it
   bool contended = false;  // somebody has wanted one of its locks
-  Clock::time_point renewed;
+  std::atomic<Clock::time_point> renewed;
   Clock::time_point last_held;  // when it was last seen to have state
 
   std::unordered_map<uint32_t, State> states;

@@ -1,1 +1,1 @@
-casement_tests(nfsd process casement_nfsd casement_fabric)
+casement_tests(nfsd process casement_nfsd casement_fabric casement_allocations)

@@ -67,20 +67,27 @@ Task<Result<std::vector<std::byte>>> Line::call(rpc::CallHeader /*header*/, Cons
   co_return std::vector(bytes.begin(), bytes.end());
 }
 
+Rules admitting(const std::string& subnet) {
+  return {.allow = {or_throw(transport::Subnet::parse(subnet))}, .squash_root = false};
+}
+
 struct Rig::Running {
-  Running(const fs::path& folder, const Clock::time_point& now, const Options& options)
+  Running(const fs::path& folder, const Clock::time_point& now, const Options& options,
+          const std::string& export_name)
       : state(or_throw(store::State::open(folder / "state", folder / "export"))),
         tree(or_throw(store::Tree::open(folder / "export", *state, files))),
-        exported{*tree, {.squash_root = false}},
         grace([&now] { return now; }),
-        program(exported, *state, table, grace, options) {
+        program(exports, *state, table, grace, options) {
+    or_throw(exports.add(*tree, export_name, admitting()));
     or_throw(program.start());
   }
 
   std::unique_ptr<store::State> state;
   store::Files files;
   std::unique_ptr<store::Tree> tree;
-  Export exported;
+  std::vector<std::unique_ptr<store::State>> other_states;
+  std::vector<std::unique_ptr<store::Tree>> other_trees;
+  Exports exports;
   locks::Table table;
   locks::Grace grace;
   NfsProgram program;
@@ -101,12 +108,24 @@ Rig::~Rig() {
   fs::remove_all(folder_);
 }
 
-void Rig::restart(const Options& options) {
+void Rig::restart(const Options& options, const std::string& export_name) {
   running_.reset();
-  running_ = std::make_unique<Running>(folder_, now_, options);
+  running_ = std::make_unique<Running>(folder_, now_, options, export_name);
+}
+
+store::Tree& Rig::open_tree(const std::string& folder) {
+  fs::create_directories(folder_ / folder);
+  fs::permissions(folder_ / folder, fs::perms::all);
+  auto& states = running_->other_states;
+  states.push_back(
+      or_throw(store::State::open(folder_ / ("state" + std::to_string(states.size())))));
+  return *running_->other_trees.emplace_back(
+      or_throw(store::Tree::open(folder_ / folder, *states.back(), running_->files)));
 }
 
 void Rig::tend() { block_on(running_->program.tend()); }
+Exports& Rig::exports() { return running_->exports; }
+store::State& Rig::state() { return *running_->state; }
 NfsProgram& Rig::program() { return running_->program; }
 locks::Table& Rig::table() { return running_->table; }
 locks::Grace& Rig::grace() { return running_->grace; }
@@ -123,17 +142,22 @@ std::string Rig::contents_of(const std::string& name) const {
 }
 
 Task<Reply> Rig::serve(std::string arguments, std::shared_ptr<Line> line, uint32_t uid) {
-  const rpc::Peer peer{.channel = line};
+  co_return Reply(co_await call(program(), NFSPROC4_COMPOUND, arguments, line, uid));
+}
+
+Task<std::string> Rig::call(rpc::Program& program, uint32_t procedure, std::string arguments,
+                            std::shared_ptr<Line> line, uint32_t uid) {
+  const rpc::Peer peer{.remote = line->remote, .channel = line};
   rpc::Call call(peer, std::as_bytes(std::span(arguments)), pool_);
-  call.header.procedure = {NFS4_PROGRAM, NFS_V4, NFSPROC4_COMPOUND};
+  call.header.procedure = {program.number, program.version, procedure};
   call.header.credentials = rpc::Credentials{uid, uid};
   rpc::put_reply_header(call.results, 1, rpc::Outcome::kSuccess);
-  const rpc::Outcome outcome = co_await program().serve(call);
+  const rpc::Outcome outcome = co_await program.serve(call);
   EXPECT_EQ(outcome, rpc::Outcome::kSuccess);
   EXPECT_TRUE(call.results.ok());
   std::string bytes;
   for (const ConstBytes piece : call.results.pieces()) bytes += key_of(piece);
-  co_return Reply(bytes.substr(rpc::kReplyHeaderBytes));
+  co_return bytes.substr(rpc::kReplyHeaderBytes);
 }
 
 Visitor& Visitor::arrive(bool reclaim_complete) {
@@ -219,10 +243,12 @@ Reply Visitor::try_reclaim(const std::string& file) {
   return try_open(args, file);
 }
 
-stateid4 Visitor::open(const std::string& file, uint32_t access, uint32_t deny) {
-  const OPEN4resok opened = try_open(opening(file, access, deny)).last(xdr_OPEN4resok);
+stateid4 Visitor::open(const std::string& file, uint32_t access, uint32_t deny,
+                       const fs::path& in) {
+  const OPEN4resok opened = try_open(opening(file, access, deny), in).last(xdr_OPEN4resok);
   if ((opened.rflags & OPEN4_RESULT_CONFIRM) == 0) return opened.stateid;
-  return ordered(file, OP(OPEN_CONFIRM, opened.stateid, open_seqid), open_seqid).last(xdr_stateid4);
+  return ordered(in / file, OP(OPEN_CONFIRM, opened.stateid, open_seqid), open_seqid)
+      .last(xdr_stateid4);
 }
 
 Reply Visitor::close(const std::string& file, const stateid4& id) {

@@ -68,14 +68,18 @@ class Line : public rpc::Channel {
  public:
   uint64_t id() const override { return reinterpret_cast<uintptr_t>(this); }
   bool open() const override { return connected; }
-  bool is_rdma() const override { return false; }
+  bool is_rdma() const override { return rdma; }
   Task<Result<std::vector<std::byte>>> call(rpc::CallHeader header, ConstBytes arguments,
                                             Clock::duration timeout) override;
 
   bool connected = true;
+  bool rdma = false;
+  transport::Address remote;
   std::vector<std::string> callbacks;
   Condition called;
 };
+
+Rules admitting(const std::string& subnet = "0.0.0.0/0");
 
 // An empty export and its server.
 class Rig : public testing::Test {
@@ -84,7 +88,9 @@ class Rig : public testing::Test {
   ~Rig() override;
 
   // As after a crash, if any client holds state.
-  void restart(const Options& options = {});
+  void restart(const Options& options = {}, const std::string& export_name = "/");
+  // Opens a folder beside the export, which it makes if need be, with a state of its own.
+  store::Tree& open_tree(const std::string& folder);
   void wait(Clock::duration time) { now_ += time; }
   void tend();
   std::filesystem::path local(const std::string& name) const { return folder_ / "export" / name; }
@@ -93,6 +99,11 @@ class Rig : public testing::Test {
 
   // `arguments` are those of COMPOUND.
   Task<Reply> serve(std::string arguments, std::shared_ptr<Line> line, uint32_t uid);
+  // Returns the encoded results of any program.
+  Task<std::string> call(rpc::Program& program, uint32_t procedure, std::string arguments,
+                         std::shared_ptr<Line> line, uint32_t uid);
+  Exports& exports();
+  store::State& state();
   NfsProgram& program();
   locks::Table& table();
   locks::Grace& grace();
@@ -134,7 +145,8 @@ class Visitor {
   Reply ordered(const std::string& path, const Op& operation, uint32_t& seqid);
   Reply try_open(const OPEN4args& args, const std::string& at = {});
   Reply try_reclaim(const std::string& file);
-  stateid4 open(const std::string& file, uint32_t access = kBoth, uint32_t deny = 0);
+  stateid4 open(const std::string& file, uint32_t access = kBoth, uint32_t deny = 0,
+                const std::filesystem::path& in = {});
   Reply close(const std::string& file, const stateid4& id);
   Reply lock(const std::string& file, const stateid4& open, offset4 offset = 0,
              length4 length = UINT64_MAX, nfs_lock_type4 type = WRITE_LT, bool reclaim = false);

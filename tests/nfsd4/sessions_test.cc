@@ -1,26 +1,6 @@
 // Client ids, sessions, slots and callbacks.
-#include <cstdlib>
-
+#include "tests/allocations/counter.h"
 #include "tests/nfsd4/rig.h"
-
-namespace {
-thread_local size_t allocations = 0;
-}  // namespace
-
-// Out of line, or g++ sees free() called on the result of new.
-[[gnu::noinline]] void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept {
-  ++allocations;
-  return std::malloc(size);
-}
-[[gnu::noinline]] void* operator new(size_t size) {
-  void* memory = operator new(size, std::nothrow);
-  if (memory == nullptr) throw std::bad_alloc();
-  return memory;
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, size_t /*size*/) noexcept {
-  std::free(memory);
-}
 
 namespace casement::nfsd::v4 {
 namespace {
@@ -205,9 +185,9 @@ TEST_F(Sessions, AWaiterIsCalledBackOnItsLatestBackchannel) {
 }
 
 Task<> count_allocations(NfsProgram& program, rpc::Call& call, size_t& count) {
-  const size_t before = allocations;
+  const size_t before = allocations::by_this_thread();
   co_await program.serve(call);
-  count = allocations - before;
+  count = allocations::by_this_thread() - before;
 }
 
 TEST_F(Sessions, AWarmReadAllocatesNothing) {
