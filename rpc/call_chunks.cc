@@ -130,6 +130,18 @@ bool CallChunks::note_invalidated(uint32_t key) {
   return false;
 }
 
+std::string CallChunks::describe() const {
+  const Procedure& procedure = call_.procedure();
+  std::string text = fmt::format("XID {:#x} (program {} version {} procedure {}", call_.xid(),
+                                 procedure.program, procedure.version, procedure.number);
+  for (const Exposure& exposure : exposures_) {
+    if (!exposure.grant) continue;
+    text += fmt::format(", key {:#x} to {} {} bytes", exposure.grant->key,
+                        exposure.access == Access::kRead ? "read" : "write", exposure.bytes.size());
+  }
+  return text + ")";
+}
+
 void CallChunks::revoke() {
   for (const Exposure& exposure : exposures_) {
     if (exposure.grant) exposure.registration->revoke(*exposure.grant);

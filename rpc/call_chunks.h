@@ -32,6 +32,9 @@ class CallChunks : Pinned {
   // False if the key is not one of this call's.
   bool note_invalidated(uint32_t key);
   void revoke();
+  // The call and the keys that it lends, for a person.
+  std::string describe() const;
+  bool lends_keys() const { return !exposures_.empty(); }
 
  private:
   using Access = transport::Registration::Access;

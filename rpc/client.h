@@ -87,6 +87,7 @@ class ClientCall : Pinned {
 
   // For the transports.
   uint32_t xid() const { return header_.xid; }
+  const Procedure& procedure() const { return header_.procedure; }
   Bytes sink() const { return sink_; }
   bool bulk_inline() const { return bulk_inline_; }
   Bytes reply_space() const { return reply_space_; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/log.h"
 #include "rpc/call_chunks.h"
 #include "rpc/requester.h"
 
@@ -49,16 +50,18 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
         data_bytes_(affordable(options.data_bytes, BufferPool::size_to_hold(kMaxTransferBytes), 5)),
         memory_(data_bytes_ + affordable(BufferPool::size_to_hold(2 * kMaxMessageBytes),
                                          options.least_message_bytes, 2)),
-        queues_(std::move(endpoint), std::move(device), *this) {}
+        device_name_(device->name()),
+        queues_(std::in_place, std::move(endpoint), std::move(device), owner()) {}
 
   Task<Result<>> connect() {
+    const Use use(*this);
     // Linux's server sends up to 4096 bytes inline whatever it is told.
-    CO_TRY(queues_.open(
+    CO_TRY(queues_->open(
         {options.max_calls, kMaxInlineBytes, strategy_ == transport::Strategy::kFrmr}));
-    auto region = transport::Region::create(queues_.device(), sends_.arena(), 0);
+    auto region = transport::Region::create(queues_->device(), sends_.arena(), 0);
     CO_TRY(region);
     sends_region_ = std::move(*region);
-    auto registration = transport::Registration::create(strategy_, queues_, memory_.bytes());
+    auto registration = transport::Registration::create(strategy_, *queues_, memory_.bytes());
     CO_TRY(registration);
     registration_ = std::move(*registration);
 
@@ -66,7 +69,7 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
                          options.inline_bytes};
     const auto private_data = ours.encode();
     auto answer =
-        co_await queues_.connect(private_data, options.connect_timeout.value_or(options.timeout));
+        co_await queues_->connect(private_data, options.connect_timeout.value_or(options.timeout));
     CO_TRY(answer);
     const RdmaOffer theirs = RdmaOffer::parse(*answer);
     limits_ = {std::min(ours.send_bytes, theirs.receive_bytes),
@@ -77,13 +80,14 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
   BufferPool& data_pool() override { return data_; }
 
   std::string description() const override {
-    return fmt::format("rdma on {}, reg={}", queues_.device().name(), name_of(strategy_));
+    return fmt::format("rdma on {}, reg={}", device_name_, name_of(strategy_));
   }
 
   transport::Strategy strategy() const override { return strategy_; }
 
   Result<> attach(Bytes memory) override {
-    auto made = transport::Registration::create(strategy_, queues_, memory);
+    if (loss_) return std::unexpected(describe_loss(*loss_));
+    auto made = transport::Registration::create(strategy_, *queues_, memory);
     TRY(made);
     if (registration_->peer_may_invalidate() && !(*made)->peer_may_invalidate()) {
       return fail(EOPNOTSUPP, "the device has no more keys of the connection's kind; use reg=mw");
@@ -98,15 +102,30 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
   }
 
   bool reaches(ConstBytes bytes) const override {
-    return data_.holds(bytes) || &registration_for(bytes) != registration_.get();
+    const auto holds = [bytes](const Attached& each) { return lies_within(bytes, each.memory); };
+    return data_.holds(bytes) || std::ranges::any_of(attached_, holds);
   }
 
   Task<> close() override {
     abort({ECANCELED, "it was closed"});
-    return queues_.closed();
+    while (queues_) co_await released_.wait();
   }
 
  private:
+  // Keeps the queue pair, even a closed one, from being released.
+  class Use : casement::Pinned {
+   public:
+    explicit Use(RdmaRequester& requester) : requester_(requester) { ++requester.uses_; }
+    ~Use() {
+      if (--requester_.uses_ == 0 && requester_.loss_) {
+        Loop::current().schedule(requester_.release_job_);
+      }
+    }
+
+   private:
+    RdmaRequester& requester_;
+  };
+
   struct PendingChunks : Pending {
     PendingChunks(Requester& requester, ClientCall& call, CallChunks& chunks)
         : Pending(requester, call), chunks(chunks) {}
@@ -126,34 +145,39 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
   }
 
   BufferPool& message_pool() override { return messages_; }
-  bool alive() const override { return !queues_.failure(); }
-  void abort(Error why) override { queues_.close(std::move(why)); }
+  QueuePair::Owner& owner() { return *this; }
+  bool alive() const override { return queues_ && !queues_->failure(); }
+  void abort(Error why) override {
+    if (queues_) queues_->close(std::move(why));
+  }
 
   bool inlines_bulk(size_t reply_bytes, size_t bulk_bytes) const override {
     return CallChunks::fits_inline(reply_bytes + bulk_bytes, limits_);
   }
 
   Task<Result<>> exchange(ClientCall& call) override {
+    if (loss_) co_return std::unexpected(describe_loss(*loss_));
+    const Use use(*this);
     CallChunks chunks(call);
     CO_TRY(chunks.plan(limits_));
     co_await credits_.take();
     Result<> result = co_await send_and_wait(call, chunks);
     credits_.give_back();
 
-    co_await queues_.reserve(chunks.exposures());
+    co_await queues_->reserve(chunks.exposures());
     chunks.revoke();
     // If this fails the connection is gone, which has ended the peer's access just as well.
-    (void)co_await queues_.finish(chunks.exposures());
+    (void)co_await queues_->finish(chunks.exposures());
     co_return result;
   }
 
   Task<Result<>> send_and_wait(ClientCall& call, CallChunks& chunks) {
     const Buffer page = co_await sends_.acquire(kPageBytes);
     const size_t slots = chunks.exposures() + 1;
-    co_await queues_.reserve(slots);
+    co_await queues_->reserve(slots);
     PendingChunks pending(*this, call, chunks);
-    if (queues_.failure()) {
-      pending.end(std::unexpected(describe_loss(*queues_.failure())));
+    if (queues_->failure()) {
+      pending.end(std::unexpected(describe_loss(*queues_->failure())));
     } else if (Result<> exposed = chunks.expose(
                    [this](ConstBytes bytes) -> auto& { return registration_for(bytes); });
                !exposed) {
@@ -161,9 +185,9 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
     } else {
       Encoder send(page.bytes());
       chunks.put_message(send, options.max_calls);
-      queues_.send(send.stream(), sends_region_.local_key());
+      queues_->send(send.stream(), sends_region_.local_key());
     }
-    (void)co_await queues_.finish(slots);  // a failure ends every pending call
+    (void)co_await queues_->finish(slots);  // a failure ends every pending call
     co_return co_await pending.ended();
   }
 
@@ -182,13 +206,46 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
     }
     credits_.grant(std::clamp(header.credits, 1U, options.max_calls));
     pending->end(pending->chunks.accept_reply(header, decoder.rest()));
-    queues_.repost(message);
+    queues_->repost(message);
   }
 
   void on_closing() override {
     if (registration_) registration_->revoke_all();
     for (const Attached& each : attached_) each.registration->revoke_all();
-    end_all(*queues_.failure());
+    loss_ = queues_->failure();
+    if (queues_->broke_down()) {
+      loss_->detail += outstanding();
+      log::warning("{}", describe_loss(*loss_).detail);
+    }
+    end_all(*loss_);
+    if (uses_ == 0) Loop::current().schedule(release_job_);
+  }
+
+  // No device says which key was misused. The server works through calls nearly in order, so the
+  // oldest that lend keys are the likeliest.
+  std::string outstanding() const {
+    constexpr size_t kMostNamed = 3;
+    std::vector<const CallChunks*> calls;
+    for (const Pending& each : pending_calls()) {
+      calls.push_back(&static_cast<const PendingChunks&>(each).chunks);
+    }
+    if (calls.empty()) return "; no call was outstanding";
+    std::ranges::stable_partition(calls, &CallChunks::lends_keys);
+    std::string text = "; outstanding: " + calls.front()->describe();
+    for (size_t index = 1; index < std::min(calls.size(), kMostNamed); ++index) {
+      text += ", " + calls[index]->describe();
+    }
+    if (calls.size() > kMostNamed) text += fmt::format(" and {} more", calls.size() - kMostNamed);
+    return text;
+  }
+
+  // An idle owner may keep a lost connection for hours, which must not hold up a device's removal.
+  void release() {
+    attached_.clear();
+    registration_.reset();
+    sends_region_ = {};
+    queues_.reset();
+    released_.notify_all();
   }
 
   transport::Strategy strategy_;
@@ -197,12 +254,18 @@ class RdmaRequester final : public Requester, QueuePair::Owner {
   BufferPool data_{memory_.bytes().first(data_bytes_)};
   BufferPool messages_{memory_.bytes().subspan(data_bytes_)};
   BufferPool sends_{options.max_calls * kPageBytes};
-  QueuePair queues_;
+  transport::DeviceSurvey survey_;
+  std::string device_name_;
+  std::optional<QueuePair> queues_;
   transport::Region sends_region_;
   std::unique_ptr<transport::Registration> registration_;
   std::vector<Attached> attached_;
   CallChunks::Limits limits_;
   Credits credits_;
+  std::optional<Error> loss_;  // set once the queue pair has closed
+  size_t uses_ = 0;
+  Condition released_;
+  Job release_job_{[this] { release(); }};
 };
 
 }  // namespace

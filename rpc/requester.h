@@ -26,6 +26,7 @@ class Requester : public Client {
   explicit Requester(const ClientOptions& options) : options(options) {}
 
   Pending* find_pending(uint32_t xid);
+  const List<Pending>& pending_calls() const { return pending_; }
   void end_all(const Error& why);
   // Says which connection was lost, and why.
   Error describe_loss(const Error& why) const;

@@ -3,6 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <tuple>
 
 namespace casement::transport {
 
@@ -18,8 +22,34 @@ Result<std::shared_ptr<Device>> Device::open(ibv_context* context) {
   return device;
 }
 
-// Verbs cannot be asked for the limit: too much just fails the creation of a queue pair.
+// A list from librdmacm holds each device in it until it is freed. To hold one alone, its entry
+// moves to a list of its own.
+Result<std::shared_ptr<Device>> Device::open_and_hold(ibv_context* context) {
+  auto device = open(context);
+  TRY(device);
+  int count = 0;
+  const Owned<ibv_context*, rdma_free_devices> all(rdma_get_devices(&count));
+  ibv_context** const end = all.get() + (all ? count : 0);
+  if (std::find(all.get(), end, context) == end) {
+    return fail(ENODEV, fmt::format("{} is being removed; bring it back", (*device)->name()));
+  }
+  (*device)->hold_.reset(static_cast<ibv_context**>(std::calloc(2, sizeof(void*))));
+  if (!(*device)->hold_) return fail(ENOMEM);
+  *(*device)->hold_ = context;
+  *std::remove(all.get(), end, context) = nullptr;
+  return device;
+}
+
+// Verbs cannot be asked for the limit: too much just fails the creation of a queue pair. Drivers
+// may log each such failure, so the answer is remembered.
 Result<uint32_t> Device::negotiate_inline() const {
+  static std::mutex mutex;
+  static std::map<std::tuple<uint64_t, uint32_t, uint32_t>, uint32_t> known;
+  const std::tuple identity(limits_.node_guid, limits_.vendor_id, limits_.vendor_part_id);
+  const std::scoped_lock lock(mutex);
+  if (const auto found = known.find(identity); found != known.end()) return found->second;
+
+  bool conclusive = true;
   const Owned<ibv_cq, ibv_destroy_cq> queue(ibv_create_cq(context_, 2, nullptr, nullptr, 0));
   if (!queue) return verb_failure(*this, "create a completion queue");
   uint32_t granted = 0;
@@ -34,8 +64,10 @@ Result<uint32_t> Device::negotiate_inline() const {
       granted = ask;
     } else {
       refused = ask;
+      conclusive = conclusive && (probe || errno == EINVAL);
     }
   }
+  if (conclusive) known.emplace(identity, granted);
   return granted;
 }
 

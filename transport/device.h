@@ -1,6 +1,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
 
 #include <memory>
 #include <string>
@@ -17,7 +18,10 @@ inline constexpr uint32_t kMaxTrustedInline = 912;
 // An RDMA device, with a protection domain of its own. Threads may share it.
 class Device : Pinned {
  public:
+  // librdmacm closes a removed device along with its last id, so some id must outlive the result.
   static Result<std::shared_ptr<Device>> open(ibv_context* context);
+  // This one needs no id. It holds up the device's removal for as long as it exists.
+  static Result<std::shared_ptr<Device>> open_and_hold(ibv_context* context);
   explicit Device(ibv_context* context) : context_(context) {}
 
   ibv_context* context() const { return context_; }
@@ -42,6 +46,7 @@ class Device : Pinned {
   Result<uint32_t> negotiate_inline() const;
 
   ibv_context* context_;
+  Owned<ibv_context*, rdma_free_devices> hold_;
   Owned<ibv_pd, ibv_dealloc_pd> domain_;
   ibv_device_attr limits_{};
   uint32_t max_inline_bytes_ = 0;

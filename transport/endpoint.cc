@@ -124,37 +124,72 @@ void Endpoint::reject(ConstBytes private_data) const {
 
 Result<std::unique_ptr<RdmaListener>> RdmaListener::create(const Address& address,
                                                            Handler handler) {
+  auto listener = std::make_unique<RdmaListener>();
+  listener->address_ = address;
+  listener->handler_ = std::move(handler);
+  TRY(listener->listen());
+  return listener;
+}
+
+Result<> RdmaListener::listen() try {
   auto endpoint = Endpoint::create();
   TRY(endpoint);
   rdma_cm_id* id = (*endpoint)->id();
   int only_this_family = 1;
   rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only_this_family, sizeof(int));
-  if (rdma_bind_addr(id, const_cast<sockaddr*>(address.raw())) != 0) {
-    return errno == ENODEV ? no_device_for(address) : listen_failure(address, "RDMA", errno);
+  if (rdma_bind_addr(id, const_cast<sockaddr*>(address_.raw())) != 0) {
+    return errno == ENODEV ? no_device_for(address_) : listen_failure(address_, "RDMA", errno);
   }
   // The kernel takes a loopback address for a wildcard, and would listen on every device.
-  if (id->verbs == nullptr && !address.is_wildcard()) return no_device_for(address);
-  if (rdma_listen(id, kRdmaBacklog) != 0) return listen_failure(address, "RDMA", errno);
+  if (id->verbs == nullptr && !address_.is_wildcard()) return no_device_for(address_);
+  if (rdma_listen(id, kRdmaBacklog) != 0) return listen_failure(address_, "RDMA", errno);
 
-  (*endpoint)->watch([address, handler = std::move(handler)](CmEvent event) {
-    if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
-      log::error("the RDMA device of {} is gone; restart the server once it is back",
-                 address.text());
+  (*endpoint)->watch([this](CmEvent event) { on_event(std::move(event)); });
+  // A wildcard belongs to no device: the kernel extends it to each as they come and go.
+  if (id->verbs != nullptr) {
+    device_watch_.emplace(id->verbs, [this](const DeviceEvent& event) {
+      if (event.is_removal()) Loop::current().schedule(let_go_job_);
+    });
+  }
+  address_ = (*endpoint)->local();
+  endpoint_ = std::move(*endpoint);
+  return {};
+} catch (const std::system_error& error) {
+  return fail(error.code().value(), error.what());
+}
+
+void RdmaListener::on_event(CmEvent event) {
+  // The second means that the address has moved to another device, as when a bond fails over.
+  if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL || event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
+    Loop::current().schedule(let_go_job_);
+  }
+  if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST) return;
+  if (auto adopted = Endpoint::adopt(std::move(event))) {
+    try {
+      handler_(std::move(*adopted));
+    } catch (const std::system_error& error) {
+      log_refusal(error);
     }
-    if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST) return;
-    if (auto adopted = Endpoint::adopt(std::move(event))) {
-      try {
-        handler(std::move(*adopted));
-      } catch (const std::system_error& error) {
-        log_refusal(error);
-      }
-    } else {
-      log::warning("refused an RDMA connection: {}", adopted.error().message());
-    }
-  });
-  auto listener = std::make_unique<RdmaListener>();
-  listener->endpoint_ = std::move(*endpoint);
-  return listener;
+  } else {
+    log::warning("refused an RDMA connection: {}", adopted.error().message());
+  }
+}
+
+void RdmaListener::let_go() {
+  log::warning("the RDMA device of {} is gone; listening resumes when one has that address",
+               address_.text());
+  device_watch_.reset();
+  endpoint_.reset();
+  last_obstacle_ = ENODEV;
+}
+
+void RdmaListener::resume() {
+  if (endpoint_) return;
+  const Result<> listening = listen();
+  if (listening) return log::info("listening on {} over RDMA again", address_.text());
+  if (std::exchange(last_obstacle_, listening.error().code) != listening.error().code) {
+    log::warning("still waiting for RDMA: {}", listening.error().message());
+  }
 }
 
 }  // namespace casement::transport

@@ -9,6 +9,7 @@
 #include "core/bytes.h"
 #include "core/sync.h"
 #include "transport/address.h"
+#include "transport/device_events.h"
 
 namespace casement::transport {
 
@@ -36,6 +37,8 @@ class Endpoint : Pinned {
   // Waits for the next step of connecting, and explains anything else.
   Task<Result<CmEvent>> expect(rdma_cm_event_type type, Clock::duration timeout);
   void reject(ConstBytes private_data = {}) const;
+  // Keeps something alive for as long as the endpoint is.
+  void keep(std::shared_ptr<void> companion) { companion_ = std::move(companion); }
 
   rdma_cm_id* id() const { return id_.get(); }
   const Address& remote() const { return remote_; }
@@ -47,6 +50,7 @@ class Endpoint : Pinned {
   Result<> open_channel();
   void deliver_one();
 
+  std::shared_ptr<void> companion_;
   Owned<rdma_event_channel, rdma_destroy_event_channel> channel_;
   Owned<rdma_cm_id, rdma_destroy_id> id_;
   Address remote_;
@@ -55,7 +59,8 @@ class Endpoint : Pinned {
   std::optional<Watch> watch_;
 };
 
-// Hands each connection request on an address to a callback, on the current loop.
+// Hands each connection request on an address to a callback, on the current loop. It lets go of a
+// device that is removed, and listens on the same port again once some device has the address.
 class RdmaListener : Pinned {
  public:
   using Handler = std::function<void(std::unique_ptr<Endpoint>)>;
@@ -63,10 +68,21 @@ class RdmaListener : Pinned {
   // Fails with ENODEV where no RDMA device serves the address.
   static Result<std::unique_ptr<RdmaListener>> create(const Address& address, Handler handler);
 
-  Address address() const { return endpoint_->local(); }
+  Address address() const { return address_; }
 
  private:
-  std::unique_ptr<Endpoint> endpoint_;
+  Result<> listen();
+  void on_event(CmEvent event);
+  void let_go();
+  void resume();
+
+  Address address_;
+  Handler handler_;
+  DeviceSurvey survey_{[this] { resume(); }};
+  std::unique_ptr<Endpoint> endpoint_;  // null while no device has the address
+  std::optional<DeviceWatch> device_watch_;
+  int last_obstacle_ = 0;
+  Job let_go_job_{[this] { let_go(); }};
 };
 
 void make_nonblocking(int fd);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/log.h"
 #include "transport/endpoint.h"
 #include "transport/region.h"
 
@@ -9,6 +10,11 @@ namespace casement::transport {
 namespace {
 
 constexpr size_t kSmallestPool = BufferPool::size_to_hold(Lanes::kLargestBuffer);
+
+// Waiting for the loop lets the connection that held the lane last finish its own destruction.
+void delete_on_its_loop(Lane* lane) {
+  lane->loop.post([lane] { delete lane; });
+}
 
 }  // namespace
 
@@ -50,50 +56,109 @@ Lanes::Lanes(unsigned threads, size_t pool_bytes)
                   [] { return std::make_unique<LoopThread>(); });
 }
 
-Lanes::~Lanes() = default;
+Lanes::~Lanes() {
+  const std::scoped_lock lock(mutex_);
+  // While their loops still run.
+  std::erase_if(rotations_, [](const auto& entry) { return entry.first != nullptr; });
+}
 
 Loop& Lanes::loop_for_next_lane(const Rotation& rotation) const {
   return threads_[rotation.lanes.size()]->loop();
 }
 
 Lane& Lanes::next_for_tcp() {
+  const std::scoped_lock lock(mutex_);
   Rotation& rotation = rotations_[nullptr];
-  if (rotation.lanes.size() == threads_.size()) return rotation.next();
+  if (rotation.lanes.size() == threads_.size()) return *rotation.next();
   return *rotation.lanes.emplace_back(
       std::make_unique<Lane>(loop_for_next_lane(rotation), pool_bytes_));
 }
 
 Result<Lane*> Lanes::next_for(ibv_context* device) {
+  const auto lane = choose(device);
+  if (!lane) return std::unexpected(lane.error());
+  return lane->get();
+}
+
+Result<Lane*> Lanes::next_for(Endpoint& endpoint) {
+  auto lane = choose(endpoint.id()->verbs);
+  TRY(lane);
+  endpoint.keep(*lane);
+  return lane->get();
+}
+
+Result<std::shared_ptr<Lane>> Lanes::choose(ibv_context* device) {
+  const std::scoped_lock lock(mutex_);
   Rotation& rotation = rotations_[device];
   // Short of lockable memory, connections share the lanes that there are.
   const bool room = rotation.lanes.size() < threads_.size() && lockable_bytes() / 8 >= pool_bytes_;
   if (rotation.lanes.empty() || room) {
     Result<> added = add_lane(rotation, device);
-    if (added) return rotation.lanes.back().get();
-    if (rotation.lanes.empty()) TRY(added);
+    if (added) return rotation.lanes.back();
+    if (rotation.lanes.empty()) {
+      rotations_.erase(device);
+      TRY(added);
+    }
   }
-  return &rotation.next();
+  return rotation.next();
 }
 
-Result<Lane*> Lanes::next_for(Endpoint& endpoint) { return next_for(endpoint.id()->verbs); }
-
 void Lanes::for_each(const std::function<void(const std::shared_ptr<Lane>&)>& visit) const {
-  for (const auto& [device, rotation] : rotations_) std::ranges::for_each(rotation.lanes, visit);
+  std::vector<std::shared_ptr<Lane>> lanes;
+  std::unique_lock lock(mutex_);
+  for (const auto& [device, rotation] : rotations_) {
+    lanes.insert(lanes.end(), rotation.lanes.begin(), rotation.lanes.end());
+  }
+  lock.unlock();
+  std::ranges::for_each(lanes, visit);
 }
 
 Result<> Lanes::add_lane(Rotation& rotation, ibv_context* context) {
   const bool first = rotation.lanes.empty();
-  auto device = first ? Device::open(context) : rotation.lanes.front()->device();
+  auto device = first ? Device::open_and_hold(context) : rotation.lanes.front()->device();
   TRY(device);
   size_t bytes = std::clamp(lockable_bytes() / 4, kSmallestPool, pool_bytes_);
   while (true) {
     auto lane = std::make_unique<Lane>(loop_for_next_lane(rotation), bytes);
     Result<> registered = lane->register_with(*device);
-    if (registered) rotation.lanes.push_back(std::move(lane));
+    if (registered) {
+      lane->loop.post([this, added = lane.get(), first] { watch_device(*added, first); });
+      rotation.lanes.emplace_back(lane.release(), delete_on_its_loop);
+    }
     // A container's root seems free of the limit, but is not.
     if (registered || !first || bytes == kSmallestPool) return registered;
     bytes = std::max(bytes / 4, kSmallestPool);
   }
+}
+
+void Lanes::watch_device(Lane& lane, bool reports_ports) try {
+  const Device& device = *lane.device();
+  lane.watch_ = std::make_unique<DeviceWatch>(
+      device.context(), [this, &device, reports_ports](const DeviceEvent& event) {
+        if (event.is_removal() && retire(device)) {
+          log::warning("{} was removed or has failed; letting go of it", device.name());
+        } else if (reports_ports && event.type == IBV_EVENT_PORT_ERR) {
+          log::warning("port {} of {} went down; check its cable and its switch", event.subject,
+                       device.name());
+        } else if (reports_ports && event.type == IBV_EVENT_PORT_ACTIVE) {
+          log::warning("port {} of {} is up", event.subject, device.name());
+        }
+      });
+} catch (const std::system_error& error) {
+  // Unwatched, it would outlast its device. The next connection makes new lanes.
+  log_refusal(error);
+  retire(*lane.device());
+}
+
+bool Lanes::retire(const Device& device) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = rotations_.find(device.context());
+  if (found == rotations_.end() || found->second.lanes.empty() ||
+      found->second.lanes.front()->device().get() != &device) {
+    return false;
+  }
+  rotations_.erase(found);
+  return true;
 }
 
 }  // namespace casement::transport

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "core/buffer_pool.h"
@@ -14,6 +15,7 @@ struct ibv_context;  // NOLINT(readability-identifier-naming)
 namespace casement::transport {
 
 class Device;
+class DeviceWatch;
 class Endpoint;
 class Region;
 
@@ -44,9 +46,11 @@ class Lane : Pinned {
 
   std::shared_ptr<Device> device_;
   std::vector<Region> regions_;
+  std::unique_ptr<DeviceWatch> watch_;
 };
 
-// A server's threads and transfer memory. Only the loop that accepts connections calls it.
+// A server's threads and transfer memory. Only the loop that accepts connections calls it. When an
+// RDMA device is removed, each of its lanes ends with its last connection.
 class Lanes : Pinned {
  public:
   // Every lane can lend a buffer this large: 1 MiB of data, its headers, and room to align it.
@@ -72,12 +76,16 @@ class Lanes : Pinned {
     std::vector<std::shared_ptr<Lane>> lanes;
     size_t turns = 0;
 
-    Lane& next() { return *lanes[turns++ % lanes.size()]; }
+    const std::shared_ptr<Lane>& next() { return lanes[turns++ % lanes.size()]; }
   };
+  Result<std::shared_ptr<Lane>> choose(ibv_context* device);
   Result<> add_lane(Rotation& rotation, ibv_context* context);
+  void watch_device(Lane& lane, bool reports_ports);
+  bool retire(const Device& device);
   Loop& loop_for_next_lane(const Rotation& rotation) const;
 
   size_t pool_bytes_;
+  mutable std::mutex mutex_;                          // lanes retire from their own loops
   std::map<const ibv_context*, Rotation> rotations_;  // TCP's is under null
   std::vector<std::unique_ptr<LoopThread>> threads_;
 };

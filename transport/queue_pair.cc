@@ -45,7 +45,7 @@ Request& QueuePair::Chain<Request>::add(ConstBytes bytes, uint32_t local_key) {
 
 QueuePair::QueuePair(std::unique_ptr<Endpoint> endpoint, std::shared_ptr<Device> device,
                      Owner& owner)
-    : device_(std::move(device)), endpoint_(std::move(endpoint)), owner_(owner) {}
+    : endpoint_(std::move(endpoint)), device_(std::move(device)), owner_(owner) {}
 
 QueuePair::~QueuePair() { destroy_queues(); }
 
@@ -94,6 +94,7 @@ Result<> QueuePair::open(Options options) try {
   post();
   if (failure_) return std::unexpected(*failure_);
   watch_.emplace(channel_->fd, EPOLLIN, [this] { on_notification(); });
+  device_watch_.emplace(device_->context(), [this](const auto& event) { on_device_event(event); });
   return {};
 } catch (const std::system_error& error) {
   return shortage(error);
@@ -128,23 +129,35 @@ Task<Result<std::vector<std::byte>>> QueuePair::connect(ConstBytes private_data,
     if (errno != 0) co_return verb_failure(*device_, "complete the connection");
   }
   watch_connection();
+  state_timer_.start(kStateInterval);
   co_return std::move(established->private_data);
 }
 
 void QueuePair::watch_connection() {
   Loop::current().poll(poll_job_);
-  endpoint_->watch([this](const CmEvent& event) {
-    if (event.type == RDMA_CM_EVENT_ESTABLISHED || event.type == RDMA_CM_EVENT_ADDR_CHANGE) return;
-    // What the peer sent before it left still counts.
-    while (!failure_ && poll()) {
-    }
-    if (event.type == RDMA_CM_EVENT_DISCONNECTED) {
-      close({ECONNRESET});
-    } else {
-      close({ECONNABORTED, fmt::format("{} reported {}; check the device and its link",
-                                       device_->name(), rdma_event_str(event.type))});
-    }
-  });
+  endpoint_->watch([this](const CmEvent& event) { on_connection_event(event); });
+}
+
+void QueuePair::on_connection_event(const CmEvent& event) {
+  if (event.type == RDMA_CM_EVENT_ESTABLISHED || event.type == RDMA_CM_EVENT_ADDR_CHANGE) return;
+  if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) return on_device_event({IBV_EVENT_DEVICE_FATAL});
+  if (event.type != RDMA_CM_EVENT_DISCONNECTED) {
+    return close({ECONNABORTED, fmt::format("{} reported {}; check the device and its link",
+                                            device_->name(), rdma_event_str(event.type))});
+  }
+  // A peer whose request failed here disconnects too, and that is not the news.
+  if (check_state()) close({ECONNRESET});
+}
+
+void QueuePair::on_device_event(const DeviceEvent& event) {
+  if (queues_ == nullptr) return;
+  if (event.is_removal()) {
+    evidence_.device_removed = true;
+    break_down();
+  } else if (event.is_queue_pair_failure() && event.subject == queues_->qp_num) {
+    if (!evidence_.event) evidence_.event = event.type;
+    if (check_state()) break_down();
+  }
 }
 
 void QueuePair::repost(const Message& message) {
@@ -190,6 +203,7 @@ uint32_t QueuePair::bind(ibv_mw* window, const ibv_mw_bind_info& range) {
   ibv_mw_bind request{++last_queued_, IBV_SEND_SIGNALED, range};
   if (!failure_) {
     errno = ibv_bind_mw(queues_, window, &request);
+    operations_[last_queued_ % kSendSlots] = {IBV_WR_BIND_MW, 0, window->rkey};
     if (errno != 0) close(verb_failure(*device_, "bind a memory window").error());
   }
   return window->rkey;
@@ -201,6 +215,7 @@ uint32_t QueuePair::map(mlx5dv_mkey& key, ConstBytes bytes, uint32_t local_key, 
   if (!failure_) {
     errno = mlx5_->map(++last_queued_, key,
                        {address_of(bytes), static_cast<uint32_t>(bytes.size()), local_key}, access);
+    operations_[last_queued_ % kSendSlots] = {IBV_WR_DRIVER1, 0, mlx5::Queues::value_of(key)};
     if (errno != 0) close(verb_failure(*device_, "program an indirect key").error());
   }
   return mlx5::Queues::value_of(key);
@@ -239,8 +254,9 @@ void QueuePair::post() {
     ibv_send_wr* refused = nullptr;
     errno = ibv_post_send(queues_, sends_.requests.data(), &refused);
     if (errno != 0) close(verb_failure(*device_, "post a work request").error());
-    // The provider needs the old key while it posts a bind, and leaves the new one to us.
     for (const ibv_send_wr& request : sends_.requests) {
+      operations_[request.wr_id % kSendSlots] = Operation::of(request);
+      // The provider needs the old key while it posts a bind, and leaves the new one to us.
       if (request.opcode == IBV_WR_BIND_MW) request.bind_mw.mw->rkey = request.bind_mw.rkey;
     }
     last_activity_ = Loop::current().now();
@@ -287,15 +303,16 @@ bool QueuePair::poll() {
 }
 
 void QueuePair::complete(const ibv_wc& completion) {
-  if (failure_) return;
   const bool receive = (completion.wr_id & kReceiveBit) != 0;
-  if (completion.status == IBV_WC_WR_FLUSH_ERR) {
-    close({ECONNRESET});
-  } else if (completion.status != IBV_WC_SUCCESS) {
-    close({EIO, fmt::format("{} failed on {}: {}; check the link, and the peer's log",
-                            receive ? "a Receive" : "a Send, Read, Write or bind", device_->name(),
-                            ibv_wc_status_str(completion.status))});
-  } else if (receive) {
+  if (completion.status != IBV_WC_SUCCESS) {
+    if (completion.status != IBV_WC_WR_FLUSH_ERR && !evidence_.completion) {
+      evidence_.completion = completion;
+      if (!receive) evidence_.operation = operations_[completion.wr_id % kSendSlots];
+    }
+    break_down();
+  }
+  if (failure_) return;
+  if (receive) {
     Message message{
         receive_memory_->bytes().subspan(completion.wr_id & ~kReceiveBit, completion.byte_len)};
     if (device_->reports_invalidation(completion))
@@ -322,9 +339,38 @@ void QueuePair::probe() {
   probe_timer_.start(options_.probe_interval);
   if (device_->is_iwarp() && !has_received_) return;  // there the connecting side sends first
   if (Loop::current().now() - last_activity_ < options_.probe_interval) return;
-  if (probe_request_ != 0 || !slots_.try_acquire()) return;
+  if (!check_state() || probe_request_ != 0 || !slots_.try_acquire()) return;
   queue(IBV_WR_RDMA_WRITE).send_flags = IBV_SEND_SIGNALED;
   probe_request_ = last_batched_ = last_queued_;
+}
+
+// Returns whether the queue pair still works. What the peer sent before it stopped still counts.
+bool QueuePair::check_state() {
+  while (!failure_ && poll()) {
+  }
+  if (failure_) return false;
+  ibv_qp_attr attributes{};
+  ibv_qp_init_attr initial{};
+  if (ibv_query_qp(queues_, &attributes, IBV_QP_STATE, &initial) == 0 &&
+      attributes.qp_state == IBV_QPS_ERR) {
+    break_down();
+  }
+  return !failure_;
+}
+
+void QueuePair::break_down() {
+  if (failure_) return;
+  broke_down_ = true;
+  close({ECONNRESET});
+}
+
+// The first sign of a failure is often a flushed Receive, with the reason still behind it.
+void QueuePair::explain_breakdown() {
+  while (poll()) {
+  }
+  device_watch_->catch_up();
+  failure_ = diagnose(*device_, endpoint_->id()->port_num, evidence_);
+  broke_down_ = !failure_->detail.empty();
 }
 
 void QueuePair::close(Error why) {
@@ -338,6 +384,7 @@ void QueuePair::close(Error why) {
 void QueuePair::tear_down() {
   post();  // only empties the chains by now
   if (queues_ != nullptr) {
+    if (broke_down_) explain_breakdown();
     rdma_disconnect(endpoint_->id());
     if (mlx5_) mlx5_->halt();
     owner_.on_closing();

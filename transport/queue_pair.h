@@ -1,9 +1,12 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <vector>
 
 #include "core/buffer_pool.h"
+#include "transport/device_events.h"
+#include "transport/diagnosis.h"
 #include "transport/endpoint.h"
 #include "transport/mlx5.h"
 #include "transport/region.h"
@@ -79,6 +82,8 @@ class QueuePair : Pinned {
   Task<> closed();
 
   const std::optional<Error>& failure() const { return failure_; }
+  // Whether it failed, rather than being closed by either end. Settled by the time of on_closing().
+  bool broke_down() const { return broke_down_; }
   const Device& device() const { return *device_; }
   const Endpoint& endpoint() const { return *endpoint_; }
   bool has_indirect_keys() const { return mlx5_ != nullptr; }
@@ -86,6 +91,9 @@ class QueuePair : Pinned {
   bool can_read() const { return endpoint_->request().initiator_depth > 0; }
 
  private:
+  // The end that connects lends keys, and a peer that misuses one may stop it without a word.
+  static constexpr auto kStateInterval = std::chrono::seconds(1);
+
   // Work requests waiting for the end of the turn, each with its one scatter entry.
   template <class Request>
   struct Chain {
@@ -101,16 +109,21 @@ class QueuePair : Pinned {
   ibv_send_wr& queue(ibv_wr_opcode opcode, ConstBytes bytes = {}, uint32_t local_key = 0);
   void post();
   void watch_connection();
+  void on_connection_event(const CmEvent& event);
+  void on_device_event(const DeviceEvent& event);
   void on_notification();
   void keep_polling();
   bool poll();
   void complete(const ibv_wc& completion);
   void probe();
+  bool check_state();
+  void break_down();
+  void explain_breakdown();
   void tear_down();
   void destroy_queues();
 
+  std::unique_ptr<Endpoint> endpoint_;  // first: its id keeps the device's context open
   std::shared_ptr<Device> device_;
-  std::unique_ptr<Endpoint> endpoint_;
   Owner& owner_;
   Options options_;
   std::optional<Arena> receive_memory_;
@@ -118,6 +131,7 @@ class QueuePair : Pinned {
   Owned<ibv_comp_channel, ibv_destroy_comp_channel> channel_;
   Owned<ibv_cq, ibv_destroy_cq> completions_;
   std::optional<Watch> watch_;
+  std::optional<DeviceWatch> device_watch_;
   std::unique_ptr<mlx5::Queues> mlx5_;
   ibv_qp* queues_ = nullptr;  // mlx5_'s, or else the endpoint's
 
@@ -128,16 +142,22 @@ class QueuePair : Pinned {
   uint64_t last_batched_ = 0;
   uint64_t last_completed_ = 0;
   List<Batch> batches_;
+  std::array<Operation, kSendSlots> operations_;  // by sequence number, signalled or not
 
   uint64_t probe_request_ = 0;  // while one is in flight
   bool has_received_ = false;
   bool armed_ = false;
   Clock::time_point last_activity_;
   std::optional<Error> failure_;
+  bool broke_down_ = false;
+  Evidence evidence_;
   Condition torn_down_;
   Job post_job_{[this] { post(); }};
   Job poll_job_{[this] { keep_polling(); }};
   Timer probe_timer_{[this] { probe(); }};
+  Timer state_timer_{[this] {
+    if (check_state()) state_timer_.start(kStateInterval);
+  }};
   Job tear_down_job_{[this] { tear_down(); }};
 };
 

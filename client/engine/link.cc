@@ -4,6 +4,7 @@
 
 #include "core/log.h"
 #include "rpc/rpcbind.h"
+#include "transport/device_events.h"
 
 namespace casement::client::engine {
 namespace {
@@ -17,6 +18,8 @@ bool peer_misbehaved(const Error& error) { return error.code == EPROTO || error.
 
 Link::Link(Scopes& scopes, Target target)
     : scopes_(scopes), target_(target), lanes_(target.connections) {}
+
+Link::~Link() = default;
 
 Task<Result<>> Link::connect() {
   for (Lane& lane : lanes_) CO_TRY(co_await connection_of(lane));
@@ -44,6 +47,9 @@ Task<Result<>> Link::dial(Lane& lane) {
   }
   if (scopes_.ended()) co_return fail(ECANCELED);
   rpc::ClientOptions options = target_.options;
+  if (options.protocol == rpc::Protocol::kRdma && !survey_) {
+    survey_ = std::make_unique<transport::DeviceSurvey>();
+  }
   if (const auto& listed = target_.listed_as) {
     const Result<uint16_t> port =
         co_await rpc::find_tcp_port(options.server, listed->program, listed->version);
@@ -143,6 +149,7 @@ Task<> Link::close() {
   for (Lane& lane : lanes_) {
     if (const Connection old = std::move(lane.connection)) co_await old->close();
   }
+  survey_.reset();
 }
 
 bool Link::intact() const {

@@ -5,6 +5,10 @@
 
 #include "client/engine/scope.h"
 
+namespace casement::transport {
+class DeviceSurvey;
+}
+
 namespace casement::client::engine {
 
 // One RPC, in a form that can be sent any number of times.
@@ -33,6 +37,7 @@ class Link : Pinned {
   };
 
   Link(Scopes& scopes, Target target);
+  ~Link();
 
   // Makes every connection now, rather than at its first call.
   Task<Result<>> connect();
@@ -84,6 +89,8 @@ class Link : Pinned {
   std::string description_;
   transport::Strategy strategy_{};
   std::list<Memory> memories_;
+  // librdmacm keeps a device open between connections too.
+  std::unique_ptr<transport::DeviceSurvey> survey_;
 };
 
 }  // namespace casement::client::engine

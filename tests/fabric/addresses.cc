@@ -97,6 +97,7 @@ Id* listener_at(const sockaddr& address) {
 void attach(Id& id, Device& device) {
   id.verbs = device.cm_context.get();
   id.port_num = 1;
+  device.cm = Device::Cm::kOpen;
 }
 
 extern "C" {

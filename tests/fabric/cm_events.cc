@@ -88,6 +88,7 @@ int rdma_destroy_id(rdma_cm_id* id) {
   }
   discard_events(undelivered);
   discard_id(self);
+  close_missed_devices();
   return 0;
 }
 

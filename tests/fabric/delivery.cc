@@ -56,7 +56,10 @@ void complete(Qp& qp, WorkQueue& queue, ibv_wc wc, bool solicited = false) {
 
 // A failed completion's opcode is undefined, so it gets one that no request has.
 void complete_with_error(Qp& qp, WorkQueue& queue, ibv_wc_status status) {
-  complete(qp, queue, {.status = status, .opcode = IBV_WC_FETCH_ADD});
+  complete(qp, queue,
+           {.status = status,
+            .opcode = IBV_WC_FETCH_ADD,
+            .vendor_err = profile_of(qp.context).vendor_error});
 }
 
 Outcome refuse_remotely(Qp& responder, ibv_wc_status status, ibv_event_type event) {
@@ -154,6 +157,9 @@ Outcome execute(Qp& qp, const Work& work) {
   const std::optional<Pieces> local = local_pieces(qp, work, access);
   if (!local) return {.status = IBV_WC_LOC_PROT_ERR};
   if (qp.peer == nullptr || qp.peer->state != IBV_QPS_RTS) return {.status = IBV_WC_RETRY_EXC_ERR};
+  if (!device_of(qp.context).port_up || !device_of(qp.peer->context).port_up) {
+    return {.status = IBV_WC_RETRY_EXC_ERR};
+  }
   return is_rdma(work) ? deliver_rdma(qp, work, *local) : deliver_send(*qp.peer, work, *local);
 }
 
@@ -216,6 +222,7 @@ void run_send_queue(Qp& qp) {
 void enter_error_state(Qp& qp) {
   qp.state = IBV_QPS_ERR;
   for (WorkQueue* queue : {&qp.sends, &qp.receives}) {
+    if (queue == &qp.receives && !profile_of(qp.context).flushes_receives) continue;
     while (!queue->waiting.empty()) complete_with_error(qp, *queue, IBV_WC_WR_FLUSH_ERR);
   }
 }

@@ -1,6 +1,8 @@
 // Listing, opening and querying devices, and their asynchronous events.
 #include <net/if.h>
 
+#include <cstdlib>
+
 #include "tests/fabric/state.h"
 
 namespace casement::fabric {
@@ -10,7 +12,7 @@ namespace {
 template <typename Entry>
 Entry** list_devices(int* count, auto entry_for) {
   const Lock lock = lock_world();
-  auto** list = new Entry*[world().devices.size() + 1]();
+  auto** list = static_cast<Entry**>(std::calloc(world().devices.size() + 1, sizeof(void*)));
   int used = 0;
   for (Device& device : world().devices) {
     if (!device.removed) list[used++] = entry_for(device);
@@ -19,8 +21,21 @@ Entry** list_devices(int* count, auto entry_for) {
   return list;
 }
 
+bool any_on(const ibv_context* context, const auto& objects) {
+  return std::any_of(objects.begin(), objects.end(),
+                     [&](const auto& entry) { return entry.first->context == context; });
+}
+
+bool in_use(const ibv_context* context) {
+  return any_on(context, world().pds) || any_on(context, world().cqs) ||
+         any_on(context, world().completion_channels);
+}
+
 void count_unacknowledged(const ibv_async_event& event, int change) {
-  if (event.event_type == IBV_EVENT_DEVICE_FATAL) return;
+  if (event.event_type == IBV_EVENT_DEVICE_FATAL || event.event_type == IBV_EVENT_PORT_ACTIVE ||
+      event.event_type == IBV_EVENT_PORT_ERR) {
+    return;
+  }
   if (event.event_type == IBV_EVENT_CQ_ERR) {
     as<Cq>(event.element.cq).unacknowledged += change;
   } else {
@@ -48,23 +63,50 @@ void raise_async(ibv_context* context, const ibv_async_event& event) {
   as<Context>(context).events.push(event);
 }
 
+void close_missed_devices() {
+  for (Device& device : world().devices) {
+    const auto refers = [&](const auto& id) { return id.first->verbs == device.cm_context.get(); };
+    if (device.cm != Device::Cm::kMissed || device.lists > 0 ||
+        std::any_of(world().ids.begin(), world().ids.end(), refers)) {
+      continue;
+    }
+    if (in_use(device.cm_context.get())) violate("librdmacm closed a context that is in use");
+    device.cm = Device::Cm::kClosed;
+  }
+}
+
 extern "C" {
 
 ibv_device** ibv_get_device_list(int* num_devices) {
   return list_devices<ibv_device>(num_devices, [](Device& device) { return &device; });
 }
 
-void ibv_free_device_list(ibv_device** list) { delete[] list; }
+void ibv_free_device_list(ibv_device** list) { std::free(list); }
 
 ibv_context** rdma_get_devices(int* num_devices) {
-  ibv_context** list = list_devices<ibv_context>(
-      num_devices, [](Device& device) { return device.cm_context.get(); });
-  if (list[0] != nullptr) return list;
-  delete[] list;
-  return null_with(ENODEV);
+  const Lock lock = lock_world();
+  ibv_context** list = list_devices<ibv_context>(num_devices, [](Device& device) {
+    device.cm = Device::Cm::kOpen;
+    ++device.lists;
+    return device.cm_context.get();
+  });
+  if (list[0] == nullptr) {
+    std::free(list);
+    return null_with(ENODEV);
+  }
+  for (Device& device : world().devices) {
+    if (device.removed && device.cm == Device::Cm::kOpen) device.cm = Device::Cm::kMissed;
+  }
+  close_missed_devices();
+  return list;
 }
 
-void rdma_free_devices(ibv_context** list) { delete[] list; }
+void rdma_free_devices(ibv_context** list) {
+  const Lock lock = lock_world();
+  for (ibv_context** entry = list; *entry != nullptr; ++entry) --device_of(*entry).lists;
+  std::free(list);
+  close_missed_devices();
+}
 
 const char* ibv_get_device_name(ibv_device* device) { return device->name; }
 
@@ -79,11 +121,7 @@ int ibv_close_device(ibv_context* context) {
   if (!world().contexts.contains(&as<Context>(context))) {
     return minus_one_with(refuse(EINVAL, "closed a context that ibv_open_device did not open"));
   }
-  const auto used_by = [&](const auto& objects) {
-    return std::any_of(objects.begin(), objects.end(),
-                       [&](const auto& entry) { return entry.first->context == context; });
-  };
-  if (used_by(world().pds) || used_by(world().cqs) || used_by(world().completion_channels)) {
+  if (in_use(context)) {
     return minus_one_with(refuse(EBUSY, "closed a context that is in use"));
   }
   world().contexts.destroy(as<Context>(context));
@@ -97,8 +135,10 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
   constexpr int kPlenty = 1 << 20;
   constexpr unsigned kWindows =
       IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
-  *device_attr = {.max_mr_size = UINT64_MAX,
+  *device_attr = {.node_guid = device_of(context).guid,
+                  .max_mr_size = UINT64_MAX,
                   .page_size_cap = 4096,
+                  .vendor_id = profile.vendor_id,
                   .max_qp = kPlenty,
                   .max_qp_wr = profile.max_qp_wr,
                   .device_cap_flags = profile.device_cap_flags,
@@ -122,7 +162,7 @@ int(ibv_query_port)(ibv_context* context, uint8_t port_num, _compat_ibv_port_att
   if (device_of(context).removed) return EIO;
   if (port_num != 1) return EINVAL;
   *reinterpret_cast<ibv_port_attr*>(port_attr) = {
-      .state = IBV_PORT_ACTIVE,
+      .state = device_of(context).port_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
       .max_mtu = IBV_MTU_4096,
       .active_mtu = IBV_MTU_1024,
       .gid_tbl_len = static_cast<int>(device_of(context).hosts.size()) + 1,  // the last is empty

@@ -19,6 +19,20 @@ void report_leaks(size_t count, std::string_view kind) {
   if (count != 0) violate("leaked " + std::string(kind) + ": " + std::to_string(count));
 }
 
+Device& device_named(const std::string& name) {
+  const auto device = std::ranges::find_if(
+      world().devices, [&](const Device& each) { return !each.removed && each.name == name; });
+  if (device == world().devices.end()) throw std::invalid_argument("no such device: " + name);
+  return *device;
+}
+
+void raise_on_every_context(Device& device, const ibv_async_event& event) {
+  raise_async(device.cm_context.get(), event);
+  for (const auto& [context, owner] : world().contexts) {
+    if (context->device == &device) raise_async(context, event);
+  }
+}
+
 }  // namespace
 
 Lock lock_world() {
@@ -71,6 +85,8 @@ void Fabric::add_device(const std::string& name, const Profile& profile,
   device.transport_type = profile.transport;
   device.node_type = profile.transport == IBV_TRANSPORT_IWARP ? IBV_NODE_RNIC : IBV_NODE_CA;
   device.profile = profile;
+  static uint64_t last_guid = 0;  // unique across fabrics, as a process may remember a device
+  device.guid = ++last_guid;
   device.cm_context = std::make_unique<Context>(device);
   for (const std::string& address : addresses) {
     const std::optional<Host> host = parse_host(address);
@@ -81,23 +97,37 @@ void Fabric::add_device(const std::string& name, const Profile& profile,
 
 void Fabric::remove_device(const std::string& name) {
   const Lock lock = lock_world();
-  const auto device = std::ranges::find_if(
-      world().devices, [&](const Device& each) { return !each.removed && each.name == name; });
-  if (device == world().devices.end()) throw std::invalid_argument("no such device: " + name);
-  device->removed = true;
+  Device& device = device_named(name);
+  device.removed = true;
   for (const auto& [id, owner] : world().ids) {
-    if (id->verbs != device->cm_context.get()) continue;
+    if (id->verbs != device.cm_context.get()) continue;
     raise_cm(*id, RDMA_CM_EVENT_DEVICE_REMOVAL);
     if (id->peer != nullptr && id->peer->verbs == id->verbs) id->peer = nullptr;
     abandon_peer(*id);
     id->state = Id::State::kFailed;
     if (Qp* qp = id->queue_pair()) enter_error_state(*qp);
   }
-  const ibv_async_event fatal{.event_type = IBV_EVENT_DEVICE_FATAL};
-  raise_async(device->cm_context.get(), fatal);
-  for (const auto& [context, owner] : world().contexts) {
-    if (context->device == &*device) raise_async(context, fatal);
-  }
+  raise_on_every_context(device, {.event_type = IBV_EVENT_DEVICE_FATAL});
+}
+
+void Fabric::remove_device_silently(const std::string& name) {
+  const Lock lock = lock_world();
+  device_named(name).removed = true;
+}
+
+size_t Fabric::blocked_removals() const {
+  const Lock lock = lock_world();
+  return static_cast<size_t>(std::ranges::count_if(world().devices, [](const Device& device) {
+    return device.removed && (device.cm == Device::Cm::kOpen || device.cm == Device::Cm::kMissed);
+  }));
+}
+
+void Fabric::set_port(const std::string& name, bool up) {
+  const Lock lock = lock_world();
+  Device& device = device_named(name);
+  device.port_up = up;
+  raise_on_every_context(device, {.element = {.port_num = 1},
+                                  .event_type = up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR});
 }
 
 void Fabric::limit_locked_memory(uint64_t bytes) {

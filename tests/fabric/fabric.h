@@ -45,6 +45,7 @@ struct Counters {
   uint64_t rdma_writes = 0;
   uint64_t remote_access_errors = 0;
   uint64_t connections = 0;
+  uint64_t qp_attempts = 0;  // calls to create a queue pair, refused ones included
   // Present values.
   uint64_t live_qps = 0;
   uint64_t live_mrs = 0;
@@ -92,6 +93,13 @@ class Fabric {
   void fail(Call call, uint64_t nth = 1, int error = ENOMEM);
   // Raises DEVICE_REMOVAL and DEVICE_FATAL, and breaks the device's connections.
   void remove_device(const std::string& name);
+  // Only takes it off the list, as Soft-RoCE may while it waits for its users to leave.
+  void remove_device_silently(const std::string& name);
+  // Removed devices that librdmacm still has open. As in version 44, it closes one when
+  // rdma_get_devices has missed it but found another, and no id or list refers to it.
+  [[nodiscard]] size_t blocked_removals() const;
+  // Raises the port's event. While it is down, whatever crosses it runs out of retries.
+  void set_port(const std::string& name, bool up);
 
   // The newest 16,384 Reads and Writes, refused ones included, oldest first.
   [[nodiscard]] std::vector<RemoteAccess> remote_accesses() const;

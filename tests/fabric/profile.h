@@ -10,6 +10,8 @@ namespace casement::fabric {
 struct Profile {
   ibv_transport_type transport = IBV_TRANSPORT_IB;
   unsigned device_cap_flags = 0;  // also decides which types of window can be allocated
+  uint32_t vendor_id = 0;
+  uint32_t vendor_error = 0;  // in every failed completion
   int max_qp_wr = 16384;
   int max_cqe = 1 << 22;
   int max_sge = 30;
@@ -28,6 +30,7 @@ struct Profile {
   bool read_sink_needs_remote_write = false;
   bool raises_qp_events = true;     // async events when the peer's request fails here
   bool purges_completions = false;  // destroying a queue pair removes its unpolled completions
+  bool flushes_receives = true;     // on entering the error state
 
   // Faults that no profile below has, for testing what is meant to find them.
   bool ignores_window_bounds = false;
@@ -41,6 +44,7 @@ struct Profile {
 inline Profile mlx5() {
   return {.device_cap_flags = IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
                               IBV_DEVICE_UD_IP_CSUM | IBV_DEVICE_RAW_IP_CSUM,
+          .vendor_id = 0x02c9,
           .max_inline_data = 828,
           .purges_completions = true,
           .direct_verbs = true};

@@ -209,6 +209,7 @@ extern "C" {
 
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   const Lock lock = lock_world();
+  ++world().counters.qp_attempts;
   ibv_qp_init_attr& wanted = *qp_init_attr;
   const auto failure = [](int error) -> ibv_qp* {
     errno = error;

@@ -95,7 +95,12 @@ struct Context : ibv_context {
 struct Device : ibv_device {
   Profile profile;
   std::vector<Host> hosts;
+  uint64_t guid = 0;
+  bool port_up = true;
   bool removed = false;
+  // librdmacm's view.
+  enum class Cm : uint8_t { kUnopened, kOpen, kMissed, kClosed } cm = Cm::kUnopened;
+  int lists = 0;
   std::unique_ptr<Context> cm_context;  // the one that all ids share
 };
 
@@ -314,6 +319,7 @@ int injected_error(Call call);
 
 // devices.cc
 void raise_async(ibv_context* context, const ibv_async_event& event);
+void close_missed_devices();
 
 // memory.cc. The lookups return null where access is denied.
 inline constexpr unsigned kTagBits = 8;

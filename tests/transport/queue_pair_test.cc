@@ -9,6 +9,8 @@ namespace casement::transport {
 namespace {
 
 using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::StartsWith;
 
 constexpr auto kLongEnough = std::chrono::seconds(60);
 
@@ -119,6 +121,115 @@ TEST(IdleConnection, StaysWhileItsPeerLivesAndClosesOnceItHasVanished) {
   block_on(server->queues.closed());
   EXPECT_EQ(server->queues.failure()->code, EIO);
   rdma_destroy_qp(id);
+}
+
+class Breakdown : public testing::Test {
+ protected:
+  void join(const fabric::Profile& profile) {
+    fabric.add_device("hca0", profile, {"192.0.2.1"});
+    const auto listener =
+        RdmaListener::create(Address::resolve("192.0.2.1", 0)->front(), [this](auto request) {
+          EXPECT_TRUE(server.emplace(std::move(request)).queues.accept({}));
+        });
+    client.emplace(block_on(Endpoint::resolve((*listener)->address(), kLongEnough)).value());
+    ASSERT_TRUE(block_on(client->queues.connect({}, kLongEnough)));
+  }
+
+  // Only the last of the three is signalled, and the one in the middle is at fault.
+  Task<Result<>> write_with_wrong_key() {
+    const ConstBytes data = server->memory.bytes();
+    const uint64_t target = address_of(client->memory.bytes());
+    co_await server->queues.reserve(3);
+    server->queues.write(data.first(7), server->region.local_key(),
+                         {client->region.remote_key(), 0, target});
+    server->queues.write(data.first(1000), server->region.local_key(), {0xbad00, 0, target});
+    server->queues.send(data.first(9), server->region.local_key());
+    co_return co_await server->queues.finish(3);
+  }
+
+  static std::string ending_of(End& end) {
+    block_on(end.queues.closed());
+    return end.queues.failure()->detail;
+  }
+
+  fabric::Fabric fabric;
+  Loop loop;
+  std::optional<End> server;
+  std::optional<End> client;
+};
+
+TEST_F(Breakdown, NamesTheRequestAtFaultAndTellsTheVictimFromItsEvent) {
+  fabric::Profile profile = fabric::mlx4();
+  profile.vendor_error = 0x93;
+  join(profile);
+  EXPECT_THAT(block_on(write_with_wrong_key()).error().detail,
+              StartsWith("an RDMA Write of 1000 bytes with key 0xbad00 failed on hca0: remote "
+                         "access error (mlx4 vendor syndrome 0x93); the peer refused the key"));
+  EXPECT_THAT(ending_of(*client),
+              StartsWith("the queue pair failed on hca0: local access violation work queue error; "
+                         "the peer probably used a key"));
+}
+
+TEST_F(Breakdown, DecodesTheOneSyndromeThatMlx5Defines) {
+  fabric::Profile profile = fabric::mlx5();
+  profile.vendor_error = 0x93;
+  join(profile);
+  EXPECT_THAT(block_on(write_with_wrong_key()).error().detail,
+              HasSubstr("(mlx5 vendor syndrome 0x93: a page fault in on-demand paging)"));
+}
+
+TEST_F(Breakdown, WithoutAnEventTheVictimReportsTheErrorState) {
+  join(fabric::rxe());
+  EXPECT_THAT(block_on(write_with_wrong_key()).error().detail, HasSubstr("remote access error; "));
+  EXPECT_THAT(ending_of(*client), HasSubstr("it entered the error state"));
+}
+
+TEST_F(Breakdown, APeersDisconnectionDoesNotHideIt) {
+  fabric::Profile profile = fabric::rxe();
+  profile.flushes_receives = false;
+  join(profile);
+  EXPECT_FALSE(block_on(write_with_wrong_key()));
+  EXPECT_THAT(ending_of(*client), HasSubstr("it entered the error state"));
+}
+
+TEST_F(Breakdown, IsNoticedWithNoSignAtAll) {
+  fabric::Profile profile = fabric::rxe();
+  profile.flushes_receives = false;
+  join(profile);
+  ibv_qp_attr dead{.qp_state = IBV_QPS_ERR};
+  ASSERT_EQ(ibv_modify_qp(client->queues.endpoint().id()->qp, &dead, IBV_QP_STATE), 0);
+  EXPECT_THAT(ending_of(*client), HasSubstr("it entered the error state"));
+}
+
+TEST_F(Breakdown, BlamesAPortThatIsDown) {
+  join(fabric::rxe());
+  fabric.set_port("hca0", false);
+  EXPECT_THAT(block_on(write_with_wrong_key()).error().detail,
+              HasSubstr("transport retry counter exceeded; port 1 is down"));
+}
+
+TEST_F(Breakdown, AnOrdinaryDisconnectionIsNone) {
+  join(fabric::mlx5());
+  client->queues.close({ECANCELED});
+  EXPECT_EQ(ending_of(*server), "");
+  EXPECT_FALSE(server->queues.broke_down());
+}
+
+TEST_F(Breakdown, NorAreTheFlushesThatEndAnIwarpConnection) {
+  join(fabric::iwarp());
+  client->queues.close({ECANCELED});
+  EXPECT_EQ(ending_of(*server), "");
+  EXPECT_FALSE(server->queues.broke_down());
+}
+
+using InlineLimit = Breakdown;
+
+TEST_F(InlineLimit, IsFoundOnlyOnce) {
+  join(fabric::rxe());
+  const uint64_t attempts = fabric.counters().qp_attempts;
+  EXPECT_GT(attempts, 2);
+  EXPECT_EQ(Device::open(client->device->context()).value()->max_inline_bytes(), 512);
+  EXPECT_EQ(fabric.counters().qp_attempts, attempts);
 }
 
 TEST(Inventory, ListsStrategiesByCapability) {
