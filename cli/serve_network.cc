@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "core/log.h"
+#include "transport/device_events.h"
 #include "transport/inventory.h"
 
 namespace casement::cli {
@@ -125,6 +126,36 @@ Result<Addresses> listen_on_each(const Addresses& hosts, uint16_t port, const Li
     bound.push_back(*address);
   }
   return bound;
+}
+
+RdmaListening::RdmaListening() = default;
+RdmaListening::~RdmaListening() = default;
+
+Result<Addresses> RdmaListening::start(const Addresses& hosts, uint16_t port, Listen listen) {
+  listen_ = std::move(listen);
+  auto bound = listen_on_each(hosts, port, listen_);
+  TRY(bound);
+  port_ = bound->empty() ? port : bound->front().port();
+  for (const Address& host : hosts) {
+    if (!host.is_loopback() && !holds_host(*bound, host)) waiting_.push_back(host);
+  }
+  if (!waiting_.empty()) survey_ = std::make_unique<transport::DeviceSurvey>([this] { retry(); });
+  return bound;
+}
+
+void RdmaListening::stop() { survey_.reset(); }
+
+void RdmaListening::retry() {
+  std::erase_if(waiting_, [this](const Address& host) {
+    const auto address = listen_(host.with_port(port_));
+    if (address) {
+      port_ = address->port();
+      log::info("listening on {} over RDMA, now that a device is there", address->text());
+    } else if (address.error().code != ENODEV) {
+      log::warning("still waiting for RDMA: {}", address.error().message());
+    }
+    return address.has_value();
+  });
 }
 
 std::unexpected<Error> blame(std::string_view port_flag, const Error& error) {

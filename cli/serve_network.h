@@ -1,10 +1,15 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "transport/address.h"
+
+namespace casement::transport {
+class DeviceSurvey;
+}
 
 // Where a server listens and whom it admits, whatever it serves.
 namespace casement::cli {
@@ -28,6 +33,25 @@ struct Endpoints {
 // that `listen` has no device for (ENODEV) is left out, with a warning.
 using Listen = std::function<Result<transport::Address>(const transport::Address&)>;
 Result<Addresses> listen_on_each(const Addresses& hosts, uint16_t port, const Listen& listen);
+
+// Listens over RDMA as listen_on_each() does, and later on each host that it left out, once a
+// device has that address. Stop it before draining what `listen` refers to.
+class RdmaListening {
+ public:
+  RdmaListening();
+  ~RdmaListening();
+
+  Result<Addresses> start(const Addresses& hosts, uint16_t port, Listen listen);
+  void stop();
+
+ private:
+  void retry();
+
+  Listen listen_;
+  uint16_t port_ = 0;
+  Addresses waiting_;
+  std::unique_ptr<transport::DeviceSurvey> survey_;
+};
 
 // Adds the flag that the remedy for a failure to listen speaks of.
 std::unexpected<Error> blame(std::string_view port_flag, const Error& error);
