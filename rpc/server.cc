@@ -143,6 +143,7 @@ Result<Address> Server::listen_tcp(const Address& address) {
         state_->accept_tcp(std::move(socket), {remote, local});
       });
   TRY(listener);
+  (*listener)->on_shortage = [this] { state_->connections.shed({}); };
   return state_->tcp_listeners.emplace_back(std::move(*listener))->address();
 }
 

@@ -253,6 +253,7 @@ void TcpListener::accept_one() {
       log::warning("new connections must wait: {}; raise the limit on open files (ulimit -n)",
                    errno_text(errno));
     }
+    if (on_shortage) on_shortage();
     // The connection stays queued, and watching it would spin.
     pause_.start(std::chrono::milliseconds(100));
     watch_.reset();

@@ -66,6 +66,9 @@ class TcpListener : Pinned {
 
   Address address() const;
 
+  // Called when a connection cannot be accepted, for want of descriptors or memory.
+  std::function<void()> on_shortage;
+
  private:
   void start_watching();
   void accept_one();
