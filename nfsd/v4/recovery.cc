@@ -70,9 +70,11 @@ Result<> Recovery::write_changes() {
   if (!written) changes_.merge(batch);  // keeps those made since
   unwritten_ = !changes_.empty();
   if (written) return {};
-  log::error("cannot record NFSv4 clients, so their opens fail: {}; repair the state directory",
-             written.error().message());
-  return fail(EIO);
+  log::error(
+      "cannot record NFSv4 clients, so their opens fail: {}; check the state directory and its "
+      "free space",
+      written.error().message());
+  return fail(written.error().code);
 }
 
 bool Recovery::may_reclaim(const std::string& client) {
