@@ -10,8 +10,8 @@ namespace casement::nfsd {
 struct Budget {
   // Below this, the limits would refuse an ordinary client.
   static constexpr size_t kLeastBytes = 8 * kMiB;
-  // Besides the budget: an export's fewest change counts, and its state's page cache and log index.
-  static constexpr size_t kBytesPerExport = 3 * kMiB;
+  // Besides the budget: an export's table of places, its fewest change counts, and SQLite's caches.
+  static constexpr size_t kBytesPerExport = 4 * kMiB;
 
   // Limits whose entries fit `bytes` when all are reached at once, with the longest names that the
   // protocols allow. None is above its default.
