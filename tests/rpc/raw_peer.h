@@ -46,6 +46,8 @@ class RawRdmaPeer final : transport::QueuePair::Owner {
 class RawTcpPeer {
  public:
   explicit RawTcpPeer(const transport::Address& server);
+  explicit RawTcpPeer(Fd socket)
+      : stream_(std::make_unique<transport::TcpStream>(std::move(socket))) {}
 
   void send_bytes(ConstBytes bytes);
   void send(const Data& message);
