@@ -1,3 +1,4 @@
+#include "core/counters.h"
 #include "tests/nvmf/rig.h"
 
 namespace casement::nvmf::test {
@@ -198,6 +199,23 @@ TEST_P(Subsystems, AHostIsOfferedNoMoreQueuesThanItCanHave) {
     ASSERT_EQ(reply.completion.result, (granted - 1) * 0x10001);
     for (uint16_t queue_id = 1; queue_id <= granted; ++queue_id) open_io({queue_id, id});
   }
+}
+
+TEST_P(Subsystems, CommandsAreCounted) {
+  const auto writes = [] {
+    for (const counters::Total& total : counters::totals()) {
+      if (total.protocol == "nvme" && total.operation == "WRITE") return total;
+    }
+    return counters::Total();
+  };
+  const Session session = open_session();
+  const counters::Total before = writes();
+  session.io.run(write_command(0, seeded(4096)));
+  session.io.run(write_command(kDiskBlocks, seeded(512)));
+  EXPECT_EQ(writes().calls - before.calls, 2);
+  EXPECT_EQ(writes().errors - before.errors, 1);
+  EXPECT_EQ(writes().bytes - before.bytes, 4096);
+  EXPECT_EQ(target->connections().at(0).arrival.remote.host_text(), "127.0.0.1");
 }
 
 class SeatSharing : public testing::Test {
