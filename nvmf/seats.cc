@@ -36,6 +36,11 @@ void Seats::Seat::ask_for_review() {
   });
 }
 
+void Seats::Seat::evict() {
+  state_ = State::kEvicted;
+  ask_for_review();
+}
+
 Seats::Census Seats::census(const transport::Address::Host& host) {
   Census result;
   size_t left = limit_;
@@ -66,11 +71,18 @@ Result<std::unique_ptr<Seats::Seat>> Seats::take(const transport::Address& remot
                                      "connect hosts with a lower --nr-io-queues",
                                      now.taken, limit_, now.share));
     }
-    yielding->state_ = Seat::State::kEvicted;
-    yielding->ask_for_review();
+    yielding->evict();
   }
   seats_.push_back(*seat);
   return seat;
+}
+
+void Seats::shed() {
+  const std::scoped_lock lock(mutex_);
+  auto left = std::ranges::count(seats_, Seat::State::kWaiting, &Seat::state_) / 2;
+  for (Seat& seat : seats_) {
+    if (seat.state_ == Seat::State::kWaiting && left-- > 0) seat.evict();
+  }
 }
 
 void Seats::review_all() {

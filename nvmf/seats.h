@@ -33,6 +33,7 @@ class Seats : Pinned {
     friend class Seats;
     enum class State : uint8_t { kWaiting, kSettled, kEvicted };
     void ask_for_review();
+    void evict();
 
     Seats& seats_;
     const transport::Address::Host host_;
@@ -48,6 +49,8 @@ class Seats : Pinned {
   // For a queue that is about to be started on that loop.
   Result<std::unique_ptr<Seat>> take(const transport::Address& remote, Loop& loop);
   void review_all();
+  // Frees descriptors: the older half of those that would give way do so now.
+  void shed();
 
  private:
   struct Census {

@@ -67,6 +67,7 @@ Result<Address> Target::listen_tcp(const Address& address) {
             arrival);
       });
   TRY(listener);
+  (*listener)->on_shortage = [this] { seats_.shed(); };
   const Address bound = tcp_listeners_.emplace_back(std::move(*listener))->address();
   catalog_.add_port({Transport::kTcp, bound});
   return bound;

@@ -253,6 +253,15 @@ TEST_F(SeatSharing, ThousandsOfIdleConnectionsCostAHostNothing) {
   EXPECT_EQ(held.size(), 64);
 }
 
+TEST_F(SeatSharing, AShortageOfDescriptorsCostsOnlyIdleConnections) {
+  take(1, 2, true);
+  take(2, 4, false);
+  seats.shed();
+  std::string evicted;
+  for (const auto& seat : held) evicted += seat->evicted() ? 'x' : '.';
+  EXPECT_EQ(evicted, "..xx..");
+}
+
 TEST_F(SeatSharing, AFloodFromOneAddressDisplacesOnlyItself) {
   take(1, 10, false);
   const Seats::Seat* first = held.front().get();
