@@ -91,7 +91,7 @@ void Target::accept_rdma(std::unique_ptr<transport::Endpoint> endpoint) {
                          std::to_underlying(*refusal)));
     return refuse(*endpoint, *refusal);
   }
-  const Result<transport::Lane*> lane = lanes_.next_for(endpoint->id()->verbs);
+  const Result<transport::Lane*> lane = lanes_.next_for(*endpoint);
   if (!lane) {
     complain(endpoint->remote(), lane.error().message());
     return refuse(*endpoint, RdmaRefusal::kNoResources);
