@@ -4,6 +4,7 @@
 #include <rdma/rdma_netlink.h>
 #include <sys/epoll.h>
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <span>
