@@ -1,6 +1,7 @@
 #include "core/workers.h"
 
 #include <condition_variable>
+#include <list>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -13,49 +14,86 @@ namespace {
 // Enough to keep a disk's queue busy with calls that io_uring lacks.
 constexpr size_t kMaxWorkers = 32;
 
+// One worker at a time is being woken, and it wakes the next if calls still wait. So calls that
+// block spread over many workers, while a few get through those that do not, with few switches.
 class Workers : Pinned {
  public:
-  // False if there is no worker, and none can be started.
-  bool submit(Offloaded& call) {
+  Workers() { idle_.reserve(kMaxWorkers); }
+
+  ~Workers() {
     {
       const std::scoped_lock lock(mutex_);
-      if (unfinished_ >= threads_.size() && threads_.size() < kMaxWorkers) add_thread();
-      if (threads_.empty()) return false;
-      queue_.push_back(call);
-      ++unfinished_;
+      stopping_ = true;
     }
-    wake_.notify_one();
+    for (Worker& worker : workers_) worker.wake.notify_one();
+    for (Worker& worker : workers_) worker.thread.join();
+  }
+
+  // False if there is no worker, and none can be started.
+  bool submit(Offloaded& call) {
+    std::unique_lock lock(mutex_);
+    if (workers_.empty()) add_worker();
+    if (workers_.empty()) return false;
+    queue_.push_back(call);
+    unlock_and_rouse(lock);
     return true;
   }
 
  private:
-  void add_thread() try {
-    threads_.emplace_back([this](const std::stop_token& stop) { serve(stop); });
+  struct Worker {
+    std::condition_variable wake;
+    std::thread thread;
+  };
+
+  void add_worker() try {
+    Worker& worker = workers_.emplace_back();
+    worker.thread = std::thread([this, &worker] { serve(worker); });
+    idle_.push_back(&worker);
   } catch (const std::system_error& error) {
+    workers_.pop_back();
     if (std::exchange(warned_, true)) return;
     log::warning(
         "cannot start more than {} worker threads: {}; raise the limit on tasks for more speed",
-        threads_.size(), error.what());
+        workers_.size(), error.what());
   }
 
-  void serve(const std::stop_token& stop) {
+  void unlock_and_rouse(std::unique_lock<std::mutex>& lock) {
+    Worker* chosen = nullptr;
+    if (roused_ == nullptr && !queue_.empty() && !stopping_) {
+      if (idle_.empty() && workers_.size() < kMaxWorkers) add_worker();
+      if (!idle_.empty()) {
+        roused_ = chosen = idle_.back();  // the one whose cache is warmest
+        idle_.pop_back();
+      }
+    }
+    lock.unlock();
+    if (chosen != nullptr) chosen->wake.notify_one();
+  }
+
+  void serve(Worker& self) {
     std::unique_lock lock(mutex_);
-    while (wake_.wait(lock, stop, [this] { return !queue_.empty(); })) {
-      Offloaded& call = queue_.front();
-      queue_.pop_front();
-      lock.unlock();
-      call.execute();
-      lock.lock();
-      --unfinished_;
+    while (true) {
+      self.wake.wait(lock, [&] { return roused_ == &self || stopping_; });
+      if (roused_ != &self) return;
+      roused_ = nullptr;
+      while (!queue_.empty()) {
+        Offloaded& call = queue_.front();
+        queue_.pop_front();
+        unlock_and_rouse(lock);
+        call.execute();
+        lock.lock();
+      }
+      idle_.push_back(&self);
     }
   }
 
   std::mutex mutex_;
-  std::condition_variable_any wake_;
   List<Offloaded> queue_;
-  size_t unfinished_ = 0;
+  std::list<Worker> workers_;
+  std::vector<Worker*> idle_;
+  Worker* roused_ = nullptr;
+  bool stopping_ = false;
   bool warned_ = false;
-  std::vector<std::jthread> threads_;
 };
 
 }  // namespace

@@ -14,7 +14,11 @@ void open_stream(XDR& xdr, ConstBytes bytes, xdr_op direction, void* owner) {
   xdr.x_public = static_cast<char*>(owner);
 }
 
-size_t position_of(const XDR& xdr) { return XDR_GETPOS(const_cast<XDR*>(&xdr)); }
+const void* memory_stream_kind() noexcept {
+  XDR xdr{};
+  open_stream(xdr, {}, XDR_DECODE, nullptr);
+  return xdr.x_ops;
+}
 
 }  // namespace
 
@@ -42,8 +46,6 @@ void Encoder::move_to(Bytes space) {
   put_encoded(written);
 }
 
-size_t Encoder::position() const { return position_of(xdr_); }
-
 Encoder::Pieces Encoder::pieces(unsigned omit) const {
   Pieces result;
   const auto add = [&result](ConstBytes piece) {
@@ -65,8 +67,11 @@ Encoder::Pieces Encoder::pieces(unsigned omit) const {
 }
 
 size_t Encoder::size(unsigned omit) const {
-  size_t total = 0;
-  for (const ConstBytes piece : pieces(omit)) total += piece.size();
+  size_t total = position();
+  for (const BulkItem& item : bulk_) {
+    total = (omit & 1U) != 0 ? total - padding_for(item.data.size()) : total + item.data.size();
+    omit >>= 1U;
+  }
   return total;
 }
 
@@ -81,13 +86,13 @@ void Decoder::direct_bulk_to(Bytes sink, std::optional<size_t> placed) {
   placed_ = placed;
 }
 
-ConstBytes Decoder::rest() const { return message_.subspan(position_of(xdr_)); }
-
 }  // namespace casement::rpc
+
+const void* const kXdrMemoryStream = casement::rpc::memory_stream_kind();
 
 bool_t xdr_bytes_view(XDR* xdr, bytes_view* view) {
   if (xdr->x_op == XDR_FREE) return TRUE;
-  if (xdr_u_int(xdr, &view->size) == 0 || view->size > casement::rpc::kMaxMessageBytes) {
+  if (xdr_word(xdr, &view->size) == 0 || view->size > casement::rpc::kMaxMessageBytes) {
     return FALSE;
   }
   if (xdr->x_op == XDR_ENCODE) return xdr_opaque(xdr, const_cast<char*>(view->data), view->size);
@@ -111,7 +116,7 @@ bool_t xdr_bulk_view(XDR* xdr, bulk_view* view) {
   const casement::Bytes sink = std::exchange(decoder.sink_, {});
   if (const std::optional<size_t> placed = std::exchange(decoder.placed_, std::nullopt)) {
     // Some servers count the padding among the bytes that they placed.
-    if (xdr_u_int(xdr, &view->size) == 0 || view->size > *placed) return FALSE;
+    if (xdr_word(xdr, &view->size) == 0 || view->size > *placed) return FALSE;
   } else {
     if (xdr_bytes_view(xdr, view) == 0) return FALSE;
     if (sink.empty()) return TRUE;

@@ -7,7 +7,7 @@
 
 #include "core/bytes.h"
 #include "core/handles.h"
-#include "rpc/xdr_views.h"
+#include "rpc/xdr_words.h"
 
 namespace casement::rpc {
 
@@ -46,7 +46,7 @@ class Encoder : Pinned {
     ok_ = ok_ && codec(&xdr_, const_cast<T*>(&value)) != 0;
     return ok_;
   }
-  bool put(uint32_t word) { return put(xdr_u_int32_t, word); }
+  bool put(uint32_t word) { return ok_ = ok_ && xdr_word(&xdr_, &word) != 0; }
   // Appends bytes that are already XDR.
   bool put_encoded(ConstBytes encoded);
   // Replaces a word written earlier, such as a count.
@@ -57,7 +57,7 @@ class Encoder : Pinned {
   void move_to(Bytes space);
 
   bool ok() const { return ok_; }
-  size_t position() const;
+  size_t position() const { return space_.size() - xdr_.x_handy; }
   Bytes stream() const { return space_.first(position()); }
   std::span<const BulkItem> bulk() const { return {bulk_.data(), bulk_.size()}; }
   // The message in order, without the bulk items (and their padding) whose bit is set in `omit`.
@@ -86,8 +86,8 @@ class Decoder : Pinned {
   [[nodiscard]] bool get(Codec<T> codec, T& value) {
     return codec(&xdr_, &value) != 0;
   }
-  [[nodiscard]] bool get(uint32_t& word) { return get(xdr_u_int32_t, word); }
-  ConstBytes rest() const;
+  [[nodiscard]] bool get(uint32_t& word) { return xdr_word(&xdr_, &word) != 0; }
+  ConstBytes rest() const { return message_.last(xdr_.x_handy); }
   ConstBytes message() const { return message_; }
 
  private:

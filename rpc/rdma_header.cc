@@ -14,7 +14,7 @@ constexpr std::array kOfferPrefix = {std::byte{0xf6}, std::byte{0xab}, std::byte
 void put_segment(Encoder& encoder, const Segment& segment) {
   encoder.put(segment.key);
   encoder.put(segment.length);
-  encoder.put(xdr_u_int64_t, segment.address);
+  encoder.put(xdr_two_words, segment.address);
 }
 
 void put_write_chunk(Encoder& encoder, std::span<const Segment> segments) {
@@ -27,7 +27,7 @@ bool get_segment(Decoder& decoder, RdmaHeader& header) {
   if (header.segments.size() == kMaxSegments) return false;
   Segment& segment = header.segments.emplace_back();
   return decoder.get(segment.key) && decoder.get(segment.length) &&
-         decoder.get(xdr_u_int64_t, segment.address);
+         decoder.get(xdr_two_words, segment.address);
 }
 
 // The word before each optional item.

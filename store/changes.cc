@@ -67,7 +67,7 @@ Result<Syncer> Syncer::open(const Objects& objects, const Held& object) {
   const FileType type = object.attributes.type;
   if (type != FileType::kRegular && type != FileType::kDirectory) return syncer;
   // A descriptor of its own takes no write-back error away from the file's shared one.
-  auto fd = reopen(object.fd(), O_RDONLY);
+  auto fd = objects.reopen(object.fd(), O_RDONLY);
   if (!fd && fd.error().code == EACCES) return syncer;
   TRY(fd);
   syncer.fd_ = std::move(*fd);
@@ -115,7 +115,9 @@ Result<Change> change_attributes(Objects& objects, const Credentials& who, const
   if (wanted.uid || wanted.gid) TRY(change_owner(objects, who, node, owner));
   if (wanted.mode) TRY(change_mode(objects, who, node, before->type, owner.gid, *wanted.mode));
   const std::array times{timespec_of(wanted.accessed), timespec_of(wanted.modified)};
-  TRY(checked(utimensat(AT_FDCWD, ProcPath(node.fd()).c_str(), times.data(), 0)));
+  if (wanted.accessed != NewTime() || wanted.modified != NewTime()) {
+    TRY(checked(utimensat(AT_FDCWD, ProcPath(node.fd()).c_str(), times.data(), 0)));
+  }
 
   const auto after = node.attributes();
   TRY(after);

@@ -83,7 +83,7 @@ void DescriptorCache::trim() {
   const size_t excess = recent_.size() - std::min(recent_.size(), capacity_);
   Slots closing = take_idle(excess, [](const Slot&) { return true; });
   lock.unlock();
-  close(std::move(closing));
+  if (!closing.empty()) close(std::move(closing));
 }
 
 bool DescriptorCache::make_room() {
@@ -117,8 +117,7 @@ void DescriptorCache::sweep() {
   }
   lock.unlock();
   for (const auto& candidate : nodes) {
-    const auto node = candidate.lock();
-    if (node && node->deleted()) node->bury();
+    if (const auto node = candidate.lock()) node->tend();
   }
   trim();
 }

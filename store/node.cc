@@ -6,9 +6,9 @@
 namespace casement::store {
 namespace {
 
-// Moving a file or changing its ACL shows in its change time, but moving a directory above it
-// does not. Looking for that costs several reads, so a busy file is looked at only this often.
-constexpr auto kVouchPeriod = std::chrono::milliseconds(1);
+uint64_t stamp_of(const Time& time) {
+  return (static_cast<uint64_t>(time.seconds) << 30U) | time.nanoseconds;
+}
 
 }  // namespace
 
@@ -25,11 +25,12 @@ void Node::set_recorded_owner(std::optional<Owner> owner) {
   owner_ = owner ? (uint64_t{owner->uid} << 32) | owner->gid : kNoOwner;
 }
 
-Result<Attributes> Node::attributes() const {
+Result<Attributes> Node::attributes(Detail detail) const {
   auto attributes = attributes_of(fd());
   if (!attributes) return attributes;
   attributes->file_system_id = tree_;
-  attributes->change = objects_.changes().value(fd(), *attributes);
+  if (detail == Detail::kWithChange)
+    attributes->change = objects_.changes().value(fd(), *attributes);
   if (const uint64_t owner = owner_; owner != kNoOwner) {
     attributes->uid = static_cast<uint32_t>(owner >> 32);
     attributes->gid = static_cast<uint32_t>(owner);
@@ -37,40 +38,43 @@ Result<Attributes> Node::attributes() const {
   return attributes;
 }
 
-Result<Attributes> Node::inspect() {
-  auto now = attributes();
-  if (!now) return now;
-  if (now->links == 0) return fail(ESTALE);
-  const std::scoped_lock lock(mutex_);
-  if (now->type == FileType::kDirectory || now->changed != vouched_change_time_ ||
-      Clock::now() >= vouched_until_) {
-    if (objects_.whereabouts(fd(), inode()) != Objects::Whereabouts::kInside) return fail(kLost);
-    TRY(vouch_locked(*now));
+Result<Attributes> Node::inspect(Detail detail) {
+  auto now = attributes(detail);
+  if (now && now->links == 0) now = fail(ESTALE);
+  if (now && (now->type == FileType::kDirectory || stamp_of(now->changed) != vouched_change_time_ ||
+              Clock::now() >= vouched_until_.load())) {
+    if (objects_.whereabouts(fd(), inode()) == Objects::Whereabouts::kInside) {
+      acl_outdated_ = now->type != FileType::kSymlink;
+      note_seen(*now);
+    } else {
+      now = fail(kLost);
+    }
   }
   return now;
 }
 
+// The kernel keeps an open inode's ACL in memory, so only this first load can wait for the disk.
 Result<> Node::vouch(const Attributes& now) {
   const std::scoped_lock lock(mutex_);
-  return vouch_locked(now);
-}
-
-// The kernel keeps an open inode's ACL in memory, so only the first load can wait for the disk.
-Result<> Node::vouch_locked(const Attributes& now) {
-  vouched_until_ = {};
   if (now.type != FileType::kSymlink) TRY(acl_.load(fd()));
-  vouched_change_time_ = now.changed;
-  vouched_until_ = Clock::now() + kVouchPeriod;
+  note_seen(now);
   return {};
 }
 
-void Node::note_written(const Attributes& after) {
-  const std::scoped_lock lock(mutex_);
-  vouched_change_time_ = after.changed;
+void Node::note_seen(const Attributes& now) {
+  vouched_change_time_ = stamp_of(now.changed);
+  vouched_until_ = Clock::now() + kVouchPeriod;
 }
 
+void Node::note_written(const Attributes& after) { vouched_change_time_ = stamp_of(after.changed); }
+
 bool Node::permits(const Credentials& who, const Attributes& now, unsigned wanted) {
+  if (acts_as_owner(who, now)) return Acl().permits(who, now, wanted);
   const std::scoped_lock lock(mutex_);
+  if (acl_outdated_.exchange(false) && !acl_.load(fd())) {
+    acl_outdated_ = true;
+    return false;
+  }
   return acl_.permits(who, now, wanted);
 }
 
@@ -92,7 +96,10 @@ bool Node::deleted() const {
   return raw && raw->links == 0;
 }
 
-void Node::bury() { objects_.bury(inode()); }
+void Node::tend() {
+  if (deleted()) objects_.bury(inode());
+  objects_.places().flush();
+}
 
 bool Node::closes_at_once() const {
   const OpenFile* file = file_;

@@ -16,6 +16,12 @@ class Objects;
 // It grants nothing by itself: each request is judged on fresh attributes.
 class Node : Pinned {
  public:
+  // Asking for Attributes::change starts a watch, which makes the next writes dearer.
+  enum class Detail : uint8_t { kWithChange, kWithoutChange };
+  // Moving a file or changing its ACL shows in its change time, but moving a directory above it
+  // does not. Looking for that costs several reads, so a busy file is looked at only this often.
+  static constexpr auto kVouchPeriod = std::chrono::milliseconds(1);
+
   Node(Objects& objects, Fd fd, const Handle& handle, std::optional<Owner> owner);
 
   uint64_t tree() const { return tree_; }
@@ -25,9 +31,9 @@ class Node : Pinned {
   int fd() const { return fd_.get(); }
 
   // As clients see them.
-  Result<Attributes> attributes() const;
+  Result<Attributes> attributes(Detail detail = Detail::kWithChange) const;
   // The same, if the object is surely still in the export. ESTALE if it is deleted, else kLost.
-  Result<Attributes> inspect();
+  Result<Attributes> inspect(Detail detail = Detail::kWithChange);
   // For an object that has just been reached from the root. May block.
   Result<> vouch(const Attributes& now);
   // Spares the next request a second look at what only this server's write has changed.
@@ -44,13 +50,14 @@ class Node : Pinned {
   // For the cache.
   bool writable() const { return file(OpenFile::Use::kWrite) != nullptr; }
   bool deleted() const;
-  void bury();
+  // Called every second while the node is cached.
+  void tend();
   bool closes_at_once() const;
   bool settle();
 
  private:
   static constexpr uint64_t kNoOwner = UINT64_MAX;
-  Result<> vouch_locked(const Attributes& now);
+  void note_seen(const Attributes& now);
 
   Objects& objects_;
   const Fd fd_;
@@ -60,11 +67,13 @@ class Node : Pinned {
   std::atomic<uint64_t> owner_;
   std::atomic<OpenFile*> file_ = nullptr;
 
+  std::atomic<uint64_t> vouched_change_time_ = 0;
+  std::atomic<Clock::time_point> vouched_until_;
+  std::atomic<bool> acl_outdated_ = false;
+
   std::mutex mutex_;
   std::shared_ptr<OpenFile> file_share_;
   Acl acl_;
-  Time vouched_change_time_;
-  Clock::time_point vouched_until_;
 };
 
 }  // namespace casement::store

@@ -7,19 +7,37 @@
 namespace casement::store {
 namespace {
 
-using PathBuffer = std::array<char, PATH_MAX>;
+// Where the kernel has a descriptor's object. Empty if the path is too long.
+class KernelPath {
+ public:
+  void read(const Fd& descriptors, int fd) {
+    const ssize_t size =
+        readlinkat(descriptors.get(), ProcPath(fd).name(), buffer_.data(), buffer_.size());
+    size_ = size < 0 ? 0 : static_cast<size_t>(size);
+  }
+  std::string_view text() const { return {buffer_.data(), size_}; }
+  bool holds(std::string_view path) const {
+    return size_ > 0 && path.starts_with(text()) && path.substr(size_).starts_with('/');
+  }
 
-// Where the kernel has the descriptor's object now. Empty if the path is too long.
-std::string_view current_path(int fd, PathBuffer& buffer) {
-  const ssize_t size = readlink(ProcPath(fd).c_str(), buffer.data(), buffer.size());
-  return {buffer.data(), size < 0 ? 0 : static_cast<size_t>(size)};
-}
+ private:
+  std::array<char, PATH_MAX> buffer_;
+  size_t size_ = 0;
+};
+
+// The root that this thread looked at last.
+struct RecentRoot {
+  uint64_t tree = 0;
+  Clock::time_point good_until;
+  KernelPath path;
+};
 
 }  // namespace
 
-Objects::Objects(Fd root, const Attributes& raw_root, const HandleCodec& codec, Database& database,
-                 Files& files, const TreeOptions& options)
+Objects::Objects(Fd root, Fd descriptors, const Attributes& raw_root, const HandleCodec& codec,
+                 Database& database, Files& files, const TreeOptions& options)
     : root_(std::move(root)),
+      descriptors_(std::move(descriptors)),
       root_inode_(raw_root.file_id),
       device_(raw_root.file_system_id),
       codec_(codec),
@@ -33,24 +51,33 @@ Objects::~Objects() { files_.cache().close_tree(tree()); }
 
 Objects::Whereabouts Objects::whereabouts(int fd, uint64_t inode) const {
   if (inode == root_inode_) return Whereabouts::kInside;
-  PathBuffer root_buffer;
-  PathBuffer buffer;
-  const std::string_view root = current_path(root_.get(), root_buffer);
-  const std::string_view path = current_path(fd, buffer);
+  KernelPath found;
+  found.read(descriptors_, fd);
+  const std::string_view path = found.text();
   // A file that was opened by handle may have no path yet, and a removed name says nothing of the
   // file's others.
-  if (root.empty() || path.size() <= 1 || path.ends_with(" (deleted)"))
-    return Whereabouts::kUnknown;
-  const bool below = path.starts_with(root) && path.substr(root.size()).starts_with('/');
-  return below ? Whereabouts::kInside : Whereabouts::kOutside;
+  if (path.size() <= 1 || path.ends_with(" (deleted)")) return Whereabouts::kUnknown;
+  thread_local RecentRoot root{};
+  const Clock::time_point now = Clock::now();
+  if (root.tree != tree() || now >= root.good_until || !root.path.holds(path)) {
+    root.tree = tree();
+    root.good_until = now + Node::kVouchPeriod;
+    root.path.read(descriptors_, root_.get());
+  }
+  if (root.path.text().empty()) return Whereabouts::kUnknown;
+  return root.path.holds(path) ? Whereabouts::kInside : Whereabouts::kOutside;
 }
 
-Held Objects::cached(ConstBytes handle) {
+Result<Fd> Objects::reopen(int fd, int flags) const {
+  return opened(openat(descriptors_.get(), ProcPath(fd).name(), flags | O_CLOEXEC));
+}
+
+Held Objects::cached(ConstBytes handle, Node::Detail detail) {
   const auto identity = codec_.check(handle);
   if (!identity) return {};
   auto node = files_.cache().find(tree(), identity->inode);
   if (!node || node->identity().incarnation != identity->incarnation) return {};
-  const auto attributes = node->inspect();
+  const auto attributes = node->inspect(detail);
   if (!attributes) return {};
   return {std::move(node), *attributes};
 }
@@ -210,7 +237,7 @@ Result<Fd> Objects::reopen_as_owner(const Node& node, int flags) {
 }
 
 Result<> Objects::act_as(const Credentials& who, Impersonation& scope) const {
-  if (!privileged_) return {};
+  if (!privileged_ || (is_superuser(who) && who.gid == own_gid_)) return {};
   return scope.begin(who);
 }
 

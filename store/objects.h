@@ -38,8 +38,8 @@ class Objects : Pinned {
  public:
   enum class Whereabouts : uint8_t { kInside, kOutside, kUnknown };
 
-  Objects(Fd root, const Attributes& raw_root, const HandleCodec& codec, Database& database,
-          Files& files, const TreeOptions& options);
+  Objects(Fd root, Fd descriptors, const Attributes& raw_root, const HandleCodec& codec,
+          Database& database, Files& files, const TreeOptions& options);
   ~Objects();
 
   uint64_t tree() const { return codec_.tree(); }
@@ -59,7 +59,7 @@ class Objects : Pinned {
   Task<std::invoke_result_t<Work>> run(Work work);
 
   // Never blocks. The node is null if the answer needs resolve().
-  Held cached(ConstBytes handle);
+  Held cached(ConstBytes handle, Node::Detail detail = Node::Detail::kWithChange);
   Result<Held> resolve(ConstBytes handle);
   // Also checks the type, and the caller's access.
   Result<Held> resolve_directory(const Credentials& who, ConstBytes handle, unsigned wanted);
@@ -72,6 +72,8 @@ class Objects : Pinned {
 
   // Never blocks.
   Whereabouts whereabouts(int fd, uint64_t inode) const;
+  // Like store::reopen, with a shorter path to walk.
+  Result<Fd> reopen(int fd, int flags) const;
   // Drops what is known of a deleted inode, which the caller must still hold open.
   void bury(uint64_t inode);
 
@@ -88,6 +90,7 @@ class Objects : Pinned {
   Task<Result<>> recover(int error, unsigned& searches);
 
   const Fd root_;
+  const Fd descriptors_;  // ProcPath::kFolder
   const uint64_t root_inode_;
   const uint64_t device_;
   const HandleCodec codec_;
@@ -97,6 +100,7 @@ class Objects : Pinned {
   ChangeCounter changes_{kDefaultChangeCounts};
   const bool privileged_ = Impersonation::possible();
   const uint32_t own_uid_ = geteuid();
+  const uint32_t own_gid_ = getegid();
   const bool direct_;
   std::atomic<bool> kernel_handles_;
   std::array<std::recursive_mutex, 256> locks_;

@@ -4,6 +4,8 @@
 #include <sodium.h>
 #include <sys/sysmacros.h>
 
+#include <boost/container_hash/hash.hpp>
+
 #include "core/log.h"
 #include "core/workers.h"
 #include "store/files.h"
@@ -15,6 +17,7 @@ namespace {
 // Stops at a cycle, which outdated entries can form.
 constexpr size_t kDeepest = 4096;
 constexpr size_t kPlacesPerTransaction = 1024;
+constexpr size_t kRecordedHashes = 128 * kKiB;
 // Walks may take a tenth of the time, and save up ten seconds.
 constexpr int kRestPerWalk = 10;
 constexpr auto kMostSavedRest = std::chrono::seconds(100);
@@ -45,27 +48,67 @@ Places::Places(Database& database, Files& files, uint64_t tree, int root,
       root_inode_(raw_root.file_id),
       device_(raw_root.file_system_id) {}
 
+Result<> Places::apply(News news, const Place& place) {
+  if (news == News::kDeleted) {
+    return database_.run("DELETE FROM places WHERE tree = ? AND inode = ?", {tree_, place.inode});
+  }
+  if (news == News::kUnlinked) {
+    // The last entry stays, so that the other names are searched for.
+    return database_.run(
+        "DELETE FROM places WHERE tree = ?1 AND inode = ?2 AND parent = ?3 AND name = ?4 AND "
+        "(SELECT count(*) FROM (SELECT 1 FROM places WHERE tree = ?1 AND inode = ?2 LIMIT 2)) > 1",
+        {tree_, place.inode, place.parent, place.name});
+  }
+  if (place.only_name) {
+    TRY(database_.run(
+        "DELETE FROM places WHERE tree = ? AND inode = ? AND (parent <> ? OR name <> ?)",
+        {tree_, place.inode, place.parent, place.name}));
+  }
+  return database_.run(
+      "INSERT INTO places VALUES (?1, ?2, ?3, ?4, ?5) "
+      "ON CONFLICT DO UPDATE SET walk = ?5 WHERE walk <> ?5",
+      {tree_, place.inode, place.parent, place.name, walk_mark_.load()});
+}
+
 Result<> Places::store(std::span<const Place> places) {
   return database_.transaction(Database::Survives::kCrash, [&]() -> Result<> {
-    for (const Place& place : places) {
-      if (place.only_name) {
-        TRY(database_.run(
-            "DELETE FROM places WHERE tree = ? AND inode = ? AND (parent <> ? OR name <> ?)",
-            {tree_, place.inode, place.parent, place.name}));
-      }
-      TRY(
-          database_.run("INSERT INTO places VALUES (?1, ?2, ?3, ?4, ?5) "
-                        "ON CONFLICT DO UPDATE SET walk = ?5 WHERE walk <> ?5",
-                        {tree_, place.inode, place.parent, place.name, walk_mark_.load()}));
-    }
+    for (const Place& place : places) TRY(apply(News::kSeen, place));
     return {};
   });
 }
 
-void Places::note(std::span<const Place> places) {
-  const auto stored = store(places);
+void Places::update(News news, std::span<const Place> places) {
+  std::unique_lock lock(updates_mutex_);
+  recorded_.resize(kRecordedHashes);
+  for (const Place& place : places) {
+    size_t hash = std::hash<std::string>()(place.name);
+    for (const uint64_t part : {place.inode, place.parent, walk_mark_.load()}) {
+      boost::hash_combine(hash, part);
+    }
+    size_t& recorded = recorded_[place.inode % kRecordedHashes];
+    if (news == News::kSeen && recorded == hash) continue;
+    recorded = news == News::kSeen ? hash : 0;
+    updates_.emplace_back(news, place);
+  }
+  const bool due = !write_behind_ || updates_.size() >= kPlacesPerTransaction;
+  lock.unlock();
+  if (due) flush();
+}
+
+void Places::flush() {
+  const std::scoped_lock in_order(flush_mutex_);
+  std::unique_lock lock(updates_mutex_);
+  if (updates_.empty()) return;
+  const Updates updates = std::exchange(updates_, {});
+  lock.unlock();
+  const auto stored = database_.transaction(Database::Survives::kCrash, [&]() -> Result<> {
+    for (const auto& [news, place] : updates) TRY(apply(news, place));
+    return {};
+  });
   if (stored) return;
   complete_ = false;
+  lock.lock();
+  recorded_.clear();
   static std::once_flag once;
   std::call_once(once, [&] {
     log::warning("cannot record where files are: {}; check the state directory's disk",
@@ -73,17 +116,13 @@ void Places::note(std::span<const Place> places) {
   });
 }
 
-// A failure here or in forget() leaves an outdated hint, which does no harm.
-void Places::note_unlinked(const Place& place) {
-  // The last entry stays, so that the other names are searched for.
-  (void)database_.run(
-      "DELETE FROM places WHERE tree = ?1 AND inode = ?2 AND parent = ?3 AND name = ?4 AND "
-      "(SELECT count(*) FROM (SELECT 1 FROM places WHERE tree = ?1 AND inode = ?2 LIMIT 2)) > 1",
-      {tree_, place.inode, place.parent, place.name});
-}
+void Places::note(std::span<const Place> places) { update(News::kSeen, places); }
+
+void Places::note_unlinked(const Place& place) { update(News::kUnlinked, {&place, 1}); }
 
 void Places::forget(uint64_t inode) {
-  (void)database_.run("DELETE FROM places WHERE tree = ? AND inode = ?", {tree_, inode});
+  const Place place{inode};
+  update(News::kDeleted, {&place, 1});
 }
 
 void Places::note_directory_moved(uint64_t inode) {
@@ -93,6 +132,7 @@ void Places::note_directory_moved(uint64_t inode) {
 }
 
 Result<std::vector<Places::Place>> Places::places_of(uint64_t inode) {
+  flush();
   std::vector<Place> places;
   TRY(database_.run("SELECT parent, name FROM places WHERE tree = ? AND inode = ? LIMIT 8",
                     {tree_, inode}, [&](const Database::Row& row) {
@@ -207,6 +247,7 @@ Result<> Places::prune(uint64_t mark, std::span<const uint64_t> unlisted) {
 // Records everything, and drops what was not found, so one walk settles every lost handle.
 // False if a directory moved away from under it.
 Result<bool> Places::walk() {
+  flush();
   uint64_t mark = 0;
   randombytes_buf(&mark, sizeof mark);
   walk_mark_ = mark;
@@ -229,7 +270,14 @@ Result<bool> Places::walk() {
     lock.lock();
   }
   lock.unlock();
-  TRY(prune(mark, unlisted));
+  flush();
+  const Result<> pruned = prune(mark, unlisted);
+  {
+    // The walk may have replaced or dropped any entry.
+    const std::scoped_lock forgetting(updates_mutex_);
+    recorded_.clear();
+  }
+  TRY(pruned);
   // What had been moved into a directory that got away has no entry yet.
   complete_ = undisturbed;
   return undisturbed;

@@ -28,6 +28,11 @@ class Places : Pinned {
   };
 
   Places(Database& database, Files& files, uint64_t tree, int root, const Attributes& raw_root);
+  ~Places() { flush(); }
+
+  // From now on changes wait for flush(), or for enough others to share their transaction.
+  void write_behind() { write_behind_ = true; }
+  void flush();
 
   void note(std::span<const Place> places);
   void note(const Place& place) { note(std::span(&place, 1)); }
@@ -43,6 +48,11 @@ class Places : Pinned {
   Task<Result<bool>> search();
 
  private:
+  enum class News : uint8_t { kSeen, kUnlinked, kDeleted };
+  using Updates = std::vector<std::pair<News, Place>>;
+
+  void update(News news, std::span<const Place> places);
+  Result<> apply(News news, const Place& place);
   Result<std::vector<Place>> places_of(uint64_t inode);
   Result<Fd> descend(const Place& place);
   Result<Fd> step(int directory, Place place);
@@ -61,6 +71,13 @@ class Places : Pinned {
   std::atomic<uint64_t> walk_mark_ = 0;
   // Until a walk has ended, a missing entry may be one that a power loss took.
   std::atomic<bool> complete_ = false;
+
+  bool write_behind_ = false;
+  std::mutex flush_mutex_;  // keeps batches in order; taken before the next
+  std::mutex updates_mutex_;
+  Updates updates_;
+  // For some inodes, a hash of the place that was recorded last. Most sightings are no news.
+  std::vector<size_t> recorded_;
 
   std::mutex mutex_;
   SharedCondition walked_;

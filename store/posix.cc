@@ -35,7 +35,7 @@ Time time_of(const timespec& time) { return {time.tv_sec, static_cast<uint32_t>(
 }  // namespace
 
 ProcPath::ProcPath(int fd) {
-  char* end = std::ranges::copy(std::string_view("/proc/self/fd/"), text_.data()).out;
+  char* end = std::ranges::copy(kFolder, text_.data()).out;
   std::to_chars(end, &text_.back(), fd);
 }
 
@@ -74,8 +74,9 @@ Result<bool> read_entries(int directory, const std::function<bool(const dirent64
   // The slack keeps a whole dirent64 inside the buffer, however short the last name is.
   constexpr size_t kBatchBytes = 16 * kKiB;
   alignas(dirent64) std::array<char, kBatchBytes + sizeof(dirent64)> buffer;
-  while (true) {
-    const ssize_t filled = getdents64(directory, buffer.data(), kBatchBytes);
+  // Many listings want only a few entries, and the kernel's work on the others would be lost.
+  for (size_t wanted = 2 * kKiB;; wanted = std::min(2 * wanted, kBatchBytes)) {
+    const ssize_t filled = getdents64(directory, buffer.data(), wanted);
     TRY(checked(filled));
     if (filled == 0) return true;
     for (ssize_t at = 0; at < filled;) {

@@ -32,6 +32,10 @@ class ProcPath {
  public:
   explicit ProcPath(int fd);
   const char* c_str() const { return text_.data(); }
+  // Within kFolder.
+  const char* name() const { return &text_[kFolder.size()]; }
+
+  static constexpr std::string_view kFolder = "/proc/self/fd/";
 
  private:
   std::array<char, 32> text_{};

@@ -45,9 +45,8 @@ Result<std::unique_ptr<Tree>> Tree::open(const std::filesystem::path& directory,
   if (const auto probe = open_name(root->get(), "."); !probe) {
     return refuse(probe.error(), "this user must be able to enter it, on Linux 5.8 or later");
   }
-  if (const auto probe = reopen(root->get(), O_PATH); !probe) {
-    return refuse(probe.error(), "mount /proc");
-  }
+  auto descriptors = opened(::open(std::string(ProcPath::kFolder).c_str(), O_PATH | O_CLOEXEC));
+  if (!descriptors) return refuse(descriptors.error(), "mount /proc");
   TRY(state.check_outside(path));
 
   const auto raw = attributes_of(root->get());
@@ -63,8 +62,12 @@ Result<std::unique_ptr<Tree>> Tree::open(const std::filesystem::path& directory,
   }
   const auto handle = codec.make(root->get(), raw->file_id);
   TRY(handle);
-  auto objects =
-      std::make_unique<Objects>(std::move(*root), *raw, codec, state.database(), files, options);
+  auto objects = std::make_unique<Objects>(std::move(*root), std::move(*descriptors), *raw, codec,
+                                           state.database(), files, options);
+  // Where the kernel finds objects, a crash of this process does not bring the map into use.
+  if (options.kernel_handles && HandleCodec::open_through_kernel(objects->root_fd(), *handle)) {
+    objects->places().write_behind();
+  }
   return std::make_unique<Tree>(std::move(objects), *handle, std::move(path), options.read_only);
 }
 

@@ -117,7 +117,7 @@ class Creation {
 
   Result<Fd> open_new() {
     if (made_) return std::move(made_);
-    return data_ ? reopen(data_.get(), O_PATH) : open_name(parent_.fd(), name_.c_str());
+    return data_ ? objects_.reopen(data_.get(), O_PATH) : open_name(parent_.fd(), name_.c_str());
   }
 
   Result<Held> hold_new() {
@@ -162,27 +162,39 @@ class Creation {
       made->attributes.uid = owner.uid;
       made->attributes.gid = owner.gid;
     }
-    Result<Syncer> syncer = Syncer::open(objects_, *made);
+    const NewAttributes rest = remaining(made->attributes);
+    Result<Syncer> syncer = data_ && !rest.size ? Syncer() : Syncer::open(objects_, *made);
     while (!syncer && lacks_descriptors(syncer.error())) {
       objects_.files().wait_for_room();
       syncer = Syncer::open(objects_, *made);
     }
     TRY(syncer);
-    if (data_ && !objects_.direct()) {
-      const auto file = node.share_file();
-      TRY(file);
-      (*file)->attach(OpenFile::Use::kWrite, std::move(data_));
-    }
 
-    const NewAttributes rest = remaining(made->attributes);
-    const auto change = change_attributes(objects_, who_, *made, rest);
-    TRY(change);
-    // A symlink or special file that is as it was made becomes durable with its directory.
-    if (recipe_.type == FileType::kRegular || recipe_.type == FileType::kDirectory ||
-        rest != NewAttributes()) {
+    const bool as_made = rest == NewAttributes();
+    // Opening the data later could need a descriptor, and this cannot start again.
+    if (rest.size) TRY(hand_over_data(node));
+    if (!as_made) {
+      const auto change = change_attributes(objects_, who_, *made, rest);
+      TRY(change);
+      made->attributes = change->after;
+    }
+    if (data_) {
+      // Nobody shares this descriptor yet, so it takes no write-back error away from them.
+      TRY(checked(fsync(data_.get())));
+      TRY(hand_over_data(node));
+    } else if (!as_made || recipe_.type == FileType::kDirectory) {
+      // A symlink or special file that is as it was made becomes durable with its directory.
       TRY(syncer->sync());
     }
-    return Object{node.handle(), change->after};
+    return made->object();
+  }
+
+  Result<> hand_over_data(Node& node) {
+    if (objects_.direct()) return {};
+    const auto file = node.share_file();
+    TRY(file);
+    (*file)->attach(OpenFile::Use::kWrite, std::move(data_));
+    return {};
   }
 
   // Leaves nothing half made for a retry to take as a success.

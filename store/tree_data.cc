@@ -62,7 +62,7 @@ Task<Result<>> drop_set_ids(Objects& objects, const Credentials& who, const Held
 Task<Result<ReadResult>> Tree::read(const Credentials& who, ConstBytes handle, uint64_t offset,
                                     Bytes into) {
   constexpr auto kUse = OpenFile::Use::kRead;
-  Held file = objects_->cached(handle);
+  Held file = objects_->cached(handle, Node::Detail::kWithoutChange);
   if (!is_ready(who, file, kUse)) CO_TRY(co_await prepare(*objects_, who, handle, kUse, file));
 
   // Stopping at the known size saves the call that would find the end.
@@ -82,7 +82,7 @@ Task<Result<Written>> Tree::write(const Credentials& who, ConstBytes handle, uin
                                   ConstBytes data, Stability stability) {
   constexpr auto kUse = OpenFile::Use::kWrite;
   if (read_only_) co_return fail(EROFS);
-  Held file = objects_->cached(handle);
+  Held file = objects_->cached(handle, Node::Detail::kWithoutChange);
   if (!is_ready(who, file, kUse)) CO_TRY(co_await prepare(*objects_, who, handle, kUse, file));
   if (offset > limits_.max_file_bytes - data.size()) co_return fail(EFBIG);
   if (!data.empty()) CO_TRY(co_await drop_set_ids(*objects_, who, file));
@@ -90,7 +90,7 @@ Task<Result<Written>> Tree::write(const Credentials& who, ConstBytes handle, uin
   // Taken first, so that any loss of this data changes it.
   const uint64_t verifier = objects_->files().write_verifier();
   CO_TRY(co_await file.node->file(kUse)->write(data, offset, stability));
-  const auto after = file.node->attributes();
+  const auto after = file.node->attributes(Node::Detail::kWithoutChange);
   CO_TRY(after);
   file.node->note_written(*after);
   co_return Written{{file.attributes, *after}, verifier};

@@ -97,7 +97,7 @@ Task<Result<Listed>> Tree::list(const Credentials& who, ConstBytes directory, Li
   return objects_->run([=, this, &who, &take]() -> Result<Listed> {
     const auto held = objects_->resolve_directory(who, directory, R_OK);
     TRY(held);
-    const auto listing = reopen(held->fd(), O_RDONLY | O_DIRECTORY);
+    const auto listing = objects_->reopen(held->fd(), O_RDONLY | O_DIRECTORY);
     TRY(listing);
     TRY(seek_to_cookie(listing->get(), request.cookie));
     ListRequest allowed = request;

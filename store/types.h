@@ -148,6 +148,7 @@ struct Renamed {
   Change to;
 };
 
+// A read or a write leaves out Attributes::change.
 struct ReadResult {
   size_t count = 0;
   bool end_of_file = false;

@@ -145,7 +145,7 @@ Served serve_write(Compound& compound, const WRITE4args& args) {
       compound.who(), compound.handle(), args.offset, rpc::bytes_of(args.data).first(count),
       kStabilities[args.stable]);
   CO_TRY(written);
-  compound.changed(written->change);
+  compound.known_attributes.reset();
   counters::add_bytes(counters::Protocol::kNfs4, OP_WRITE, count);
   co_return compound.reply(xdr_WRITE4resok, {count, args.stable, written->verifier});
 }

@@ -48,7 +48,7 @@ ssize_t __real_pread(int fd, void* data, size_t size, off_t offset);
 ssize_t __real_getdents64(int fd, void* into, size_t size);
 int __real_name_to_handle_at(int at, const char* name, file_handle* handle, int* mount, int flags);
 int __real_open_by_handle_at(int mount, file_handle* handle, int flags);
-ssize_t __real_readlink(const char* path, char* into, size_t size);
+ssize_t __real_readlinkat(int at, const char* path, char* into, size_t size);
 void* __real__Znwm(size_t size);
 int64_t __real__ZNSt6chrono3_V212steady_clock3nowEv();
 
@@ -77,9 +77,9 @@ int __wrap_open_by_handle_at(int mount, file_handle* handle, int flags) {
   return fd;
 }
 
-ssize_t __wrap_readlink(const char* path, char* into, size_t size) {
-  if (pathless_fd < 0 || path != "/proc/self/fd/" + std::to_string(pathless_fd)) {
-    return __real_readlink(path, into, size);
+ssize_t __wrap_readlinkat(int at, const char* path, char* into, size_t size) {
+  if (pathless_fd < 0 || path != std::to_string(pathless_fd)) {
+    return __real_readlinkat(at, path, into, size);
   }
   pathless_fd = -1;
   ++seams().pathless_answers;
