@@ -14,25 +14,14 @@
 namespace casement {
 namespace {
 
+// A polling loop asks epoll only this often, since that costs about as much as a small read.
+constexpr auto kEventPeriod = std::chrono::microseconds(20);
+
 thread_local Loop* current_loop = nullptr;
+thread_local uint64_t batches_begun = 0;
 
 void enqueue(List<Job>& queue, Job& job) {
   if (!job.is_linked()) queue.push_back(job);
-}
-
-void run_all(List<Job>& queue) {
-  while (!queue.empty()) {
-    const Job& job = queue.front();
-    queue.pop_front();
-    job.action();
-  }
-}
-
-// Jobs that queue themselves again wait for the next turn.
-void run_once(List<Job>& queue) {
-  List<Job> batch;
-  batch.swap(queue);
-  run_all(batch);
 }
 
 }  // namespace
@@ -74,7 +63,26 @@ Loop::~Loop() {
 
 Loop& Loop::current() { return *current_loop; }
 
+void Loop::run_all(List<Job>& queue) {
+  while (!queue.empty()) {
+    const Job& job = queue.front();
+    queue.pop_front();
+    job.action();
+    batch_ = 0;
+  }
+}
+
+// Jobs that queue themselves again wait for the next turn.
+void Loop::run_once(List<Job>& queue) {
+  List<Job> jobs;
+  jobs.swap(queue);
+  run_all(jobs);
+}
+
+void Loop::begin_batch() { batch_ = ++batches_begun; }
+
 void Loop::run_until(const bool& done) {
+  batch_ = 0;
   while (true) {
     run_once(polling_);
     const bool worked = !scheduled_.empty() || !deferred_.empty();
@@ -122,10 +130,19 @@ int Loop::sleep_milliseconds() const {
 }
 
 void Loop::wait_for_events(bool worked) {
-  if (!worked && !polling_.empty()) sched_yield();
+  if (!polling_.empty()) {
+    if (!worked) sched_yield();
+    if (ring_) ring_->reap();
+    now_ = Clock::now();
+    if (now_ - events_taken_ < kEventPeriod) return;
+  }
+  take_events();
+}
+
+void Loop::take_events() {
   std::array<epoll_event, 64> events;
   const int count = epoll_wait(epoll_.get(), events.data(), events.size(), sleep_milliseconds());
-  now_ = Clock::now();
+  now_ = events_taken_ = Clock::now();
   // Callbacks run as jobs, so that one of them may destroy another's watch or timer.
   for (const epoll_event& event : std::span(events).first(count > 0 ? size_t(count) : 0)) {
     auto& watch = *static_cast<Watch*>(event.data.ptr);

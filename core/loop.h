@@ -86,6 +86,12 @@ class Loop : Pinned {
   void post(Job& job);
   void post(std::function<void()> action);
 
+  // Says that requests have just been received together. Until the running job ends or calls this
+  // again, batch() is a number that this thread has not had before, and at other times it is 0.
+  // Whatever is looked up within a batch is newer than all its requests, so they may share it.
+  void begin_batch();
+  uint64_t batch() const { return batch_; }
+
   // The time at the start of this turn.
   Clock::time_point now() const { return now_; }
   // Null where io_uring is refused.
@@ -95,13 +101,18 @@ class Loop : Pinned {
   friend class Timer;
   friend class Watch;
 
+  void run_all(List<Job>& queue);
+  void run_once(List<Job>& queue);
   void wait_for_events(bool worked);
+  void take_events();
   int sleep_milliseconds() const;
   void take_posted();
 
   Fd epoll_;
   Fd doorbell_;
   Clock::time_point now_ = Clock::now();
+  Clock::time_point events_taken_;
+  uint64_t batch_ = 0;
   List<Job> scheduled_;
   List<Job> deferred_;
   List<Job> polling_;

@@ -20,10 +20,11 @@ class Ring : Pinned {
 
   // Returns a count, or a negative errno value.
   Task<int> execute(const io_uring_sqe& request);
+  // Wakes the tasks whose requests have ended, without a system call.
+  void reap();
 
  private:
   void submit();
-  void reap();
 
   std::unique_ptr<io_uring> ring_;
   Semaphore entries_;

@@ -1,4 +1,6 @@
 // Reading, writing and committing.
+#include <algorithm>
+
 #include "store/data_access.h"
 #include "store/tree.h"
 
@@ -36,6 +38,26 @@ Task<Result<>> prepare(Objects& objects, const Credentials& who, ConstBytes hand
   });
 }
 
+// Reads that arrive together are often of one file, and looking at it costs as much as reading it.
+Held cached_for_reading(Objects& objects, ConstBytes handle) {
+  thread_local struct {
+    uint64_t batch = 0;
+    const Objects* objects = nullptr;
+    std::weak_ptr<Node> node;
+    Attributes attributes;
+  } last;
+  const uint64_t batch = Loop::current().batch();
+  if (batch != 0 && batch == last.batch && &objects == last.objects) {
+    auto node = last.node.lock();
+    if (node && std::ranges::equal(node->handle().bytes(), handle)) {
+      return {std::move(node), last.attributes};
+    }
+  }
+  Held file = objects.cached(handle, Node::Detail::kWithoutChange);
+  last = {batch, &objects, file.node, file.attributes};
+  return file;
+}
+
 }  // namespace
 
 Task<Result<Held>> hold_data(Objects& objects, const Credentials& who, ConstBytes handle,
@@ -62,7 +84,7 @@ Task<Result<>> drop_set_ids(Objects& objects, const Credentials& who, const Held
 Task<Result<ReadResult>> Tree::read(const Credentials& who, ConstBytes handle, uint64_t offset,
                                     Bytes into) {
   constexpr auto kUse = OpenFile::Use::kRead;
-  Held file = objects_->cached(handle, Node::Detail::kWithoutChange);
+  Held file = cached_for_reading(*objects_, handle);
   if (!is_ready(who, file, kUse)) CO_TRY(co_await prepare(*objects_, who, handle, kUse, file));
 
   // Stopping at the known size saves the call that would find the end.

@@ -14,6 +14,8 @@ constexpr auto kPollTime = std::chrono::microseconds(50);
 // Work request ids: a send's is its sequence number, a Receive's its offset with this bit.
 constexpr uint64_t kReceiveBit = uint64_t{1} << 63U;
 constexpr uint8_t kRetries = 6;
+// So much is worth a post of its own: the device moves it while the loop prepares more.
+constexpr size_t kPostBytes = 64 * kKiB;
 
 rdma_conn_param connection_parameters(ConstBytes private_data) {
   return {.private_data = private_data.data(),
@@ -171,6 +173,7 @@ ibv_send_wr& QueuePair::queue(ibv_wr_opcode opcode, ConstBytes bytes, uint32_t l
   ibv_send_wr& request = sends_.add(bytes, local_key);
   request.wr_id = ++last_queued_;
   request.opcode = opcode;
+  unposted_bytes_ += bytes.size();
   if (opcode != IBV_WR_RDMA_READ && !bytes.empty() && bytes.size() <= device_->max_inline_bytes()) {
     request.send_flags = IBV_SEND_INLINE;
   }
@@ -225,10 +228,10 @@ void QueuePair::invalidate(uint32_t key) { queue(IBV_WR_LOCAL_INV).invalidate_rk
 
 Task<Result<>> QueuePair::finish(size_t slots) {
   if (!failure_ && last_batched_ != last_queued_) {
-    if (!sends_.requests.empty()) sends_.requests.back().send_flags |= IBV_SEND_SIGNALED;
     Batch batch;
     batch.last_request = last_batched_ = last_queued_;
     batches_.push_back(batch);
+    if (unposted_bytes_ >= kPostBytes) post();
     co_await batch.ended.wait();
     slots_.release(slots);
     if (last_completed_ >= batch.last_request) co_return Result<>();
@@ -251,6 +254,7 @@ void QueuePair::post() {
     if (errno != 0) close(verb_failure(*device_, "post a Receive").error());
   }
   if (!failure_ && !sends_.requests.empty()) {
+    sends_.requests.back().send_flags |= IBV_SEND_SIGNALED;
     ibv_send_wr* refused = nullptr;
     errno = ibv_post_send(queues_, sends_.requests.data(), &refused);
     if (errno != 0) close(verb_failure(*device_, "post a work request").error());
@@ -266,6 +270,7 @@ void QueuePair::post() {
   receives_.entries.clear();
   sends_.requests.clear();
   sends_.entries.clear();
+  unposted_bytes_ = 0;
 }
 
 void QueuePair::on_notification() {
@@ -296,6 +301,7 @@ bool QueuePair::poll() {
   const int count = ibv_poll_cq(completions_.get(), completions.size(), completions.data());
   if (count < 0) close(verb_failure(*device_, "poll for completions").error());
   if (count <= 0) return false;
+  Loop::current().begin_batch();
   for (const ibv_wc& completion : std::span(completions).first(static_cast<size_t>(count))) {
     complete(completion);
   }
@@ -321,7 +327,7 @@ void QueuePair::complete(const ibv_wc& completion) {
     owner_.on_message(message);
   } else {
     last_completed_ = completion.wr_id;
-    if (completion.wr_id == probe_request_) {
+    if (probe_request_ != 0 && probe_request_ <= last_completed_) {
       probe_request_ = 0;
       slots_.release();
     }
@@ -340,7 +346,7 @@ void QueuePair::probe() {
   if (device_->is_iwarp() && !has_received_) return;  // there the connecting side sends first
   if (Loop::current().now() - last_activity_ < options_.probe_interval) return;
   if (!check_state() || probe_request_ != 0 || !slots_.try_acquire()) return;
-  queue(IBV_WR_RDMA_WRITE).send_flags = IBV_SEND_SIGNALED;
+  queue(IBV_WR_RDMA_WRITE);
   probe_request_ = last_batched_ = last_queued_;
 }
 

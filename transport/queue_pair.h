@@ -24,8 +24,8 @@ struct Segment {
 // A reliable RDMA connection on the current loop.
 //
 // To send, await reserve(n), queue at most n requests, and await finish(n), with no suspension in
-// between. All of a turn's requests leave in one post. When finish() returns, with or without an
-// error, the device is done with their memory.
+// between. A turn's small requests leave in one post, and only its last is signalled. When finish()
+// returns, with or without an error, the device is done with their memory.
 class QueuePair : Pinned {
  public:
   // A message in a Receive buffer, which is the owner's until it reposts it.
@@ -138,6 +138,7 @@ class QueuePair : Pinned {
   Semaphore slots_{kSendSlots};
   Chain<ibv_send_wr> sends_;
   Chain<ibv_recv_wr> receives_;
+  size_t unposted_bytes_ = 0;
   uint64_t last_queued_ = 0;
   uint64_t last_batched_ = 0;
   uint64_t last_completed_ = 0;

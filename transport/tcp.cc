@@ -19,10 +19,14 @@ namespace {
 constexpr size_t kDirectReadBytes = 16 * kKiB;
 constexpr size_t kPiecesPerSend = 256;
 // A peer that never lets its socket run empty must not keep the loop to itself.
-constexpr unsigned kReadsPerTurn = 8;
+constexpr unsigned kCallsPerTurn = 8;
+// Larger writes leave at once, while the processor's cache still has their bytes.
+constexpr size_t kDirectWriteBytes = 64 * kKiB;
 // The range that Linux's own NFS client uses.
 constexpr unsigned kFirstReservedPort = 665;
 constexpr unsigned kReservedPorts = IPPORT_RESERVED - kFirstReservedPort;
+
+bool is_large(ConstBytes piece) { return piece.size() >= kDirectWriteBytes; }
 
 void set_option(const Fd& socket, int level, int name, int value = 1) {
   setsockopt(socket.get(), level, name, &value, sizeof value);
@@ -109,15 +113,15 @@ Task<Result<>> TcpStream::read(Bytes into) {
   while (!into.empty()) {
     if (failure_) co_return std::unexpected(*failure_);
     if (reading_stopped_) co_return fail(ECANCELED);
-    if (!staged_.empty()) {
+    if (calls_in_a_row_ >= kCallsPerTurn && (readable_ || !staged_.empty())) {
+      calls_in_a_row_ = 0;
+      co_await Yield();
+    } else if (!staged_.empty()) {
       const size_t count = std::min(into.size(), staged_.size());
       into = append(into, staged_.first(count));
       staged_ = staged_.subspan(count);
-    } else if (readable_ && reads_in_a_row_ == kReadsPerTurn) {
-      reads_in_a_row_ = 0;
-      co_await Yield();
     } else if (readable_) {
-      ++reads_in_a_row_;
+      ++calls_in_a_row_;
       const bool direct = into.size() >= kDirectReadBytes;
       Result<size_t> count = receive(direct ? into : staging_.bytes());
       CO_TRY(count);
@@ -127,7 +131,7 @@ Task<Result<>> TcpStream::read(Bytes into) {
         staged_ = staging_.bytes().first(*count);
       }
     } else {
-      reads_in_a_row_ = 0;
+      calls_in_a_row_ = 0;
       co_await changed_.wait();
     }
   }
@@ -136,6 +140,7 @@ Task<Result<>> TcpStream::read(Bytes into) {
 
 Result<size_t> TcpStream::receive(Bytes into) {
   const ssize_t count = recv(socket_.get(), into.data(), into.size(), 0);
+  Loop::current().begin_batch();
   if (count == 0) return fail(ECONNRESET);
   if (count < 0 && errno != EAGAIN) return fail(errno);
   const size_t received = count > 0 ? static_cast<size_t>(count) : 0;
@@ -148,9 +153,15 @@ Task<Result<>> TcpStream::write(std::span<ConstBytes> pieces) {
   if (failure_) co_return std::unexpected(*failure_);
   Write write;
   write.pieces = pieces;
-  if (writes_.empty()) Loop::current().defer(flush_job_);
+  const bool first = writes_.empty();
   writes_.push_back(write);
-  co_await write.ended.wait();
+  if (first && std::ranges::any_of(pieces, is_large)) {
+    ++calls_in_a_row_;
+    flush();
+  } else if (first) {
+    Loop::current().defer(flush_job_);
+  }
+  if (write.is_linked()) co_await write.ended.wait();
   if (!write.pieces.empty()) co_return std::unexpected(*failure_);
   co_return Result<>();
 }

@@ -46,7 +46,7 @@ class TcpStream : Pinned {
   std::optional<Error> failure_;
   Arena staging_{64 * kKiB};
   Bytes staged_;
-  unsigned reads_in_a_row_ = 0;
+  unsigned calls_in_a_row_ = 0;
   bool readable_ = true;
   bool peer_finished_ = false;
   bool reading_stopped_ = false;

@@ -124,6 +124,29 @@ Task<size_t> warm_allocations(Tree& tree, const Handle& file) {
   co_return allocations_of_this_thread() - before;
 }
 
+TEST_P(Load, ReadsShareALookAtTheirFileOnlyWithinABatch) {
+  const Handle file = make_file(kAlice, "f", 0644);
+  const Handle closed = make_file(kAlice, "closed", 0600);
+  ASSERT_EQ(read_error(kAlice, closed), 0);
+  ASSERT_EQ(read_error(kBob, file), 0);
+  const auto read_at_once = [&](const Credentials& who, const Handle& handle, int& error,
+                                TaskGroup& group) {
+    group.spawn(keep_error(tree->read(who, handle, 0, {}), error));
+  };
+  std::array<int, 5> errors{-1, -1, -1, -1, -1};
+  TaskGroup group;
+  Loop::current().begin_batch();
+  read_at_once(kBob, file, errors[0], group);
+  fs::permissions(exported / "f", fs::perms::owner_read);
+  read_at_once(kBob, file, errors[1], group);
+  Loop::current().begin_batch();
+  read_at_once(kBob, file, errors[2], group);
+  read_at_once(kAlice, closed, errors[3], group);
+  read_at_once(kBob, closed, errors[4], group);
+  block_on(group.join());
+  EXPECT_THAT(errors, testing::ElementsAre(0, 0, EACCES, 0, EACCES));
+}
+
 TEST_P(Load, WarmRequestsAllocateNothingAndReadsStayOnTheLoop) {
   const size_t at_start = allocations_of_this_thread();
   use_ring();
