@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <latch>
 
 namespace casement {
 namespace {
@@ -32,6 +33,11 @@ Task<> count_on_a_worker(std::atomic<int>& count) {
   co_await offload([&] { ++count; });
 }
 
+Task<> meet_on_a_worker(std::latch& everyone, int& met) {
+  co_await offload([&] { everyone.arrive_and_wait(); });
+  ++met;
+}
+
 TEST(WorkersTest, CallsRunWhenNoMoreThreadsCanStart) {
   const Loop loop;
   std::atomic<int> count = 0;
@@ -46,6 +52,17 @@ TEST(WorkersTest, CallsRunWhenNoMoreThreadsCanStart) {
     block_on(count_on_a_worker(count));
   }
   EXPECT_EQ(count, 202);
+}
+
+TEST(WorkersTest, CallsThatBlockEachGetAWorker) {
+  constexpr int kCalls = 32;
+  const Loop loop;
+  std::latch everyone(kCalls);
+  int met = 0;
+  TaskGroup calls;
+  for (int call = 0; call < kCalls; ++call) calls.spawn(meet_on_a_worker(everyone, met));
+  block_on(calls.join());
+  EXPECT_EQ(met, kCalls);
 }
 
 }  // namespace

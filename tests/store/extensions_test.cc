@@ -167,7 +167,7 @@ TEST(ChangeCounter, TellsApartChangesOfOneTick) {
   Attributes attributes;
   // A try that was held up for longer than a tick shows nothing.
   for (auto took = Clock::duration::max(); took > std::chrono::milliseconds(10);) {
-    ChangeCounter counter;
+    ChangeCounter counter(16);
     counter.start();
     const auto began = Clock::now();
     timespec tick{};
@@ -181,7 +181,7 @@ TEST(ChangeCounter, TellsApartChangesOfOneTick) {
     took = Clock::now() - began;
   }
   EXPECT_THAT(values, ElementsAre(values[0], values[0] + 1, values[0] + 1, values[0] + 2));
-  EXPECT_GT(ChangeCounter().value(file.get(), attributes), values.back());
+  EXPECT_GT(ChangeCounter(16).value(file.get(), attributes), values.back());
 }
 
 }  // namespace
