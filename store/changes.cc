@@ -75,12 +75,13 @@ Result<Syncer> Syncer::open(const Objects& objects, const Held& object) {
 }
 
 // What cannot be opened can be synced only along with its whole file system.
-Result<> Syncer::sync() const {
-  Result<> result = checked(fd_ ? fsync(fd_.get()) : syncfs(root_));
+Result<> Syncer::sync() const { return fd_ ? sync_now(fd_.get()) : sync_now(root_, syncfs); }
+
+Result<> sync_now(int fd, int (*sync)(int)) {
+  Result<> result = checked(sync(fd));
   if (!result) {
     std::error_code unnamed;
-    const auto path =
-        std::filesystem::read_symlink(ProcPath(fd_ ? fd_.get() : root_).c_str(), unnamed);
+    const auto path = std::filesystem::read_symlink(ProcPath(fd).c_str(), unnamed);
     log::error(
         "cannot flush {}: {}; its last change may be lost, so check the disk and its free space",
         path.native(), result.error().message());

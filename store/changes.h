@@ -22,6 +22,9 @@ class Syncer {
   int root_ = -1;
 };
 
+// Logs a failure, with the object's name.
+Result<> sync_now(int fd, int (*sync)(int) = fsync);
+
 // Checks the caller's right to the changes and makes them, but not yet durable.
 Result<Change> change_attributes(Objects& objects, const Credentials& who, const Held& object,
                                  NewAttributes wanted, std::optional<Time> if_changed_at = {});

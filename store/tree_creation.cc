@@ -180,7 +180,7 @@ class Creation {
     }
     if (data_) {
       // Nobody shares this descriptor yet, so it takes no write-back error away from them.
-      TRY(checked(fsync(data_.get())));
+      TRY(sync_now(data_.get()));
       TRY(hand_over_data(node));
     } else if (!as_made || recipe_.type == FileType::kDirectory) {
       // A symlink or special file that is as it was made becomes durable with its directory.
