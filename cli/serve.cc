@@ -2,124 +2,125 @@
 
 #include <CLI/CLI.hpp>
 #include <filesystem>
-#include <memory>
+#include <stdexcept>
 
-#include "cli/serve_options.h"
+#include "cli/serve_main.h"
 
 namespace casement::cli {
 namespace {
 
-std::optional<uint64_t> parse_size(std::string text) {
-  const bool kilo_is_1000 = false;
-  if (text.find_first_of("0123456789") != 0) return std::nullopt;
-  try {
-    CLI::AsSizeValue{kilo_is_1000}(text);
-  } catch (const CLI::ValidationError&) {
-    return std::nullopt;
-  }
-  return std::stoull(text);
-}
-
 // Device names may hold colons, so a path that exists is taken whole.
-NamespaceArgument parse_namespace(const std::string& text) {
+Result<Table> parse_namespace(const std::string& text) {
   const size_t colon = text.rfind(':');
   std::error_code missing;
-  if (colon == std::string::npos || std::filesystem::exists(text, missing)) return {text};
-  const std::optional<uint64_t> bytes = parse_size(text.substr(colon + 1));
-  if (!bytes) {
-    throw CLI::ValidationError(
-        "--namespace", "'" + text + "' is neither a file nor FILE:SIZE, as in disk.img:10g");
+  if (colon == std::string::npos || std::filesystem::exists(text, missing)) {
+    return Table{.values = {{"path", {"--namespace", 0, {text}}}}};
   }
-  return {text.substr(0, colon), bytes};
+  const auto bytes = parse_size(text.substr(colon + 1));
+  if (!bytes) {
+    return fail_at("--namespace",
+                   "'" + text + "' is neither a file nor FILE:SIZE, as in disk.img:10g");
+  }
+  return Table{.values = {{"path", {"--namespace", 0, {text.substr(0, colon)}}},
+                          {"size", {"--namespace", *bytes}}}};
 }
 
-void add_nvme_flags(CLI::App& command, ServeOptions& options) {
-  const auto take = [&options](const std::vector<std::string>& texts) {
-    for (const std::string& text : texts) options.namespaces.push_back(parse_namespace(text));
-  };
-  CLI::Option* namespaces =
-      command
-          .add_option_function<std::vector<std::string>>(
-              "--namespace", take,
-              "A file or block device to serve over NVMe-oF. SIZE, such as 10g, creates a missing "
-              "file. Repeatable")
-          ->type_name("FILE[:SIZE]")
-          ->allow_extra_args(false);
-  command.add_option("--block-size", options.block_bytes, "Of every namespace")
-      ->type_name("BYTES")
-      ->check(CLI::IsMember({512, 4096}))
-      ->capture_default_str()
-      ->needs(namespaces);
-  command
-      .add_option("--nqn", options.nqn, "The subsystem's name. Default: one made at first start")
-      ->type_name("NQN")
-      ->needs(namespaces);
-  command.add_option("--nvme-port", options.nvme_port, "TCP and RDMA port of NVMe-oF; 0 picks one")
-      ->type_name("PORT")
-      ->check(CLI::Range(0, UINT16_MAX, ""))
-      ->capture_default_str();
-  command
-      .add_option("--allow-host", options.allowed_hosts,
-                  "NVMe hosts to admit. Repeatable. Default: any, from an allowed address")
-      ->type_name("NQN")
-      ->allow_extra_args(false)
-      ->needs(namespaces);
+std::string flag_of(const Key& key) { return "--" + std::string(key.name); }
+
+void add_flag_for(CLI::App& command, const Key& key) {
+  const std::string help(key.help);
+  if (key.kind == Key::Kind::kSwitch) {
+    command.add_flag(flag_of(key))->description(help);
+    return;
+  }
+  CLI::Option& option = *command.add_option(flag_of(key))->description(help);
+  option.type_name(std::string(key.placeholder));
+  if (key.range.usual) option.default_str(std::to_string(*key.range.usual));
+  if (key.kind == Key::Kind::kList) option.expected(1, -1)->allow_extra_args(false)->take_all();
+  if (key.kind == Key::Kind::kNumber) {
+    option.check(
+        CLI::Range(static_cast<int>(key.range.least), static_cast<int>(key.range.most), ""));
+  }
+}
+
+Result<> take_flag(const CLI::Option& option, const Key& key, Table& flags) {
+  Value value{.origin = flag_of(key)};
+  if (key.kind == Key::Kind::kSwitch) {
+    value.number = option.as<bool>() ? 1 : 0;
+  } else if (key.kind == Key::Kind::kNumber) {
+    value.number = option.as<unsigned>();
+  } else if (key.kind == Key::Kind::kSize) {
+    const auto bytes = parse_size(option.results().back());
+    if (!bytes) return fail_at(value.origin, bytes.error().message());
+    value.number = *bytes;
+  } else if (key.kind != Key::Kind::kList && option.results().back().empty()) {
+    return {};  // as from a script's unset variable
+  } else {
+    value.texts = option.results();
+  }
+  return flags.set(key, std::move(value));
+}
+
+Result<Invocation> invocation_of(const CLI::App& command) {
+  Invocation invocation{.file = command["--config"]->as<std::string>()};
+  Config& flags = invocation.flags;
+  for (const Key& key : all_keys()) {
+    if ((key.places & Key::kFlag) == 0 || command.count(flag_of(key)) == 0) continue;
+    TRY(take_flag(*command[flag_of(key)], key, flags.top));
+  }
+  if (const auto directory = command["DIR"]->as<std::string>(); !directory.empty()) {
+    flags.exports.push_back({.values = {{"path", {.texts = {directory}}}}});
+  }
+  for (const std::string& text : command["--namespace"]->results()) {
+    auto disk = parse_namespace(text);
+    TRY(disk);
+    flags.subsystems.resize(1);
+    flags.subsystems.front().namespaces.push_back(std::move(*disk));
+  }
+  if (!invocation.file.empty() || !flags.subsystems.empty()) return invocation;
+  if (flags.exports.empty()) {
+    return fail(EINVAL,
+                "there is nothing to serve; name a directory, or add --namespace FILE or "
+                "--config FILE");
+  }
+  for (const char* flag : {"--block-size", "--allow-host"}) {
+    if (command.count(flag) > 0) return fail_at(flag, "this requires --namespace or --config");
+  }
+  return invocation;
 }
 
 }  // namespace
 
 void add_serve_command(CLI::App& app) {
-  constexpr unsigned kMaxThreads = 256;
-  const CLI::Range port(0, UINT16_MAX, "");
-  const auto options = std::make_shared<ServeOptions>();
   CLI::App& command = *app.add_subcommand(
-      "serve", "Export a directory over NFS and disks over NVMe-oF, on RDMA and TCP");
-  command.add_option("DIR", options->directory, "The directory to export");
-  command
-      .add_option("--listen", options->listen,
-                  "An address to listen on; 0.0.0.0 or :: for all. Repeatable. Default: 127.0.0.1")
-      ->type_name("ADDR")
-      ->allow_extra_args(false);
-  command.add_option("--nfs-port", options->nfs_port, "TCP port of NFS and MOUNT; 0 picks one")
-      ->type_name("PORT")
-      ->check(port)
-      ->capture_default_str();
-  command.add_option("--rdma-port", options->rdma_port, "RDMA port of NFS; 0 picks one")
-      ->type_name("PORT")
-      ->check(port)
-      ->capture_default_str();
-  command
-      .add_option("--allow", options->allow,
-                  "Clients to admit. Repeatable. Default: the subnets of the listen addresses")
-      ->type_name("CIDR")
-      ->allow_extra_args(false);
-  command.add_flag("--read-only", options->read_only, "Refuse every change");
-  command.add_flag("--no-root-squash", options->no_root_squash,
-                   "Let a client's root act as root, instead of as nobody");
-  command.add_flag("--insecure", options->insecure,
-                   "When run as root, also admit TCP source ports above 1023");
-  command
-      .add_option("--state-dir", options->state_directory,
-                  "Where to keep what makes file handles last. Default: a folder for this export "
-                  "in /var/lib/casement for root, else in ~/.local/state/casement")
-      ->type_name("DIR");
-  command
-      .add_option("--threads", options->threads,
-                  "Event loops. Default: one for each CPU, up to eight")
-      ->type_name("N")
-      ->check(CLI::Range(1U, kMaxThreads, ""));
-  command
-      .add_option("--lease", options->lease_seconds,
-                  "How long a silent NFSv4 client keeps its locks, and how long clients have to "
-                  "reclaim theirs after a restart")
-      ->type_name("SECONDS")
-      ->check(CLI::Range(5U, 3600U, ""))
-      ->capture_default_str();
-  command.add_flag("--direct", options->direct, "Bypass the page cache for aligned transfers");
-  command.add_flag("--no-rpcbind", options->no_rpcbind, "Do not register with rpcbind");
-  add_nvme_flags(command, *options);
-  command.add_flag("--verbose", options->verbose, "Log details too");
-  command.callback([options] { serve(*options); });
+      "serve", "Export directories over NFS and disks over NVMe-oF, on RDMA and TCP");
+  command.add_option("DIR")->description("The directory to export, in place of those in --config");
+  command.add_option("--config")
+      ->description(
+          "A TOML file of exports, subsystems and any of these flags, which override it. SIGHUP "
+          "reads it again")
+      ->type_name("FILE");
+  command.add_flag("--check")->description("Check the file and the flags, and serve nothing");
+  CLI::Option* namespaces =
+      command.add_option("--namespace")
+          ->description(
+              "A file or block device to serve over NVMe-oF, in place of those in --config. SIZE, "
+              "such as 10g, creates a missing file. Repeatable")
+          ->type_name("FILE[:SIZE]")
+          ->expected(1, -1)
+          ->allow_extra_args(false)
+          ->take_all();
+  for (const Key& key : all_keys()) {
+    if ((key.places & Key::kFlag) != 0) add_flag_for(command, key);
+  }
+  command.get_option("--nqn")->needs(namespaces);
+  command.callback([&command] {
+    const auto invocation = invocation_of(command);
+    if (!invocation) throw std::runtime_error(invocation.error().message());
+    const auto run = command.count("--check") > 0 ? check_configuration : serve;
+    if (const Result<> ran = run(*invocation); !ran)
+      throw std::runtime_error(ran.error().message());
+  });
 }
 
 }  // namespace casement::cli

@@ -1,103 +1,87 @@
-#include <algorithm>
+#include "cli/serve_main.h"
+
+#include <systemd/sd-daemon.h>
+
+#include <csignal>
 #include <cstdio>
-#include <stdexcept>
 
-#include <fmt/format.h>
-
-#include "cli/serve_nfs.h"
-#include "cli/serve_nvme.h"
-#include "cli/serve_options.h"
 #include "cli/serve_process.h"
+#include "cli/serve_site.h"
 #include "core/log.h"
-#include "store/files.h"
-#include "store/state.h"
-#include "transport/lanes.h"
 
 namespace casement::cli {
 namespace {
 
-template <class T>
-T or_give_up(Result<T> result) {
-  if (!result) throw std::runtime_error(result.error().message());
-  if constexpr (!std::is_void_v<T>) return std::move(*result);
+void set_verbosity(const Settings& settings) {
+  log::set_level(settings.number("verbose") != 0 ? log::Level::kDebug : log::Level::kInfo);
 }
 
-Result<std::filesystem::path> real_directory(const std::string& typed) {
-  if (typed.empty()) return {};
-  std::error_code error;
-  std::filesystem::path path = std::filesystem::canonical(typed, error);
-  if (!error && !std::filesystem::is_directory(path, error) && !error) {
-    error = std::make_error_code(std::errc::not_a_directory);
-  }
-  if (!error) return path;
-  return fail(error.value(),
-              fmt::format("cannot export '{}': {}; name a directory that this user can reach",
-                          typed, error.message()));
-}
-
-void announce(const std::optional<NfsService>& nfs, const NvmeService* nvme) {
-  std::string ready = "ready";
-  std::vector<std::string> commands;
-  if (nfs) {
-    ready += " " + nfs->ports();
-    commands = nfs->mount_commands();
-  }
-  if (nvme != nullptr) {
-    ready += " " + nvme->ports();
-    std::ranges::copy(nvme->connect_commands(), std::back_inserter(commands));
-  }
-  // In one write, so that whoever sees `ready` also sees the commands.
-  const std::string text = fmt::format("{}\n{}\n", ready, fmt::join(commands, "\n"));
+// In one write, so that whoever sees `ready` also sees the commands.
+void announce(const std::string& text) {
   std::fputs(text.c_str(), stdout);
   std::fflush(stdout);
 }
 
+Result<> reread(const Invocation& invocation, Site& site) try {
+  Result<Settings> wanted;
+  TRY(beside_the_loop([&] {
+    wanted = settle(invocation, site.listening());
+    return Result<>();
+  }));
+  TRY(wanted);
+  const std::string before = site.announcement();
+  TRY(site.apply(*wanted));
+  set_verbosity(*wanted);
+  if (const std::string now = site.announcement(); now != before) announce(now);
+  return {};
+} catch (const std::system_error& error) {
+  return fail(error.code().value(), error.what());
+}
+
+void reload(const Invocation& invocation, Site& site) {
+  if (invocation.file.empty()) {
+    log::info("ignoring SIGHUP: without --config there is no file to read again");
+    return;
+  }
+  sd_notify(0, "RELOADING=1");
+  if (const auto applied = reread(invocation, site)) {
+    log::info("reloaded {}", invocation.file.native());
+    sd_notify(0, "READY=1\nSTATUS=");
+  } else {
+    log::error("not reloaded, and serving as before: {}", applied.error().message());
+    sd_notifyf(0, "READY=1\nSTATUS=Not reloaded: %s", printable(applied.error().message()).c_str());
+  }
+}
+
 }  // namespace
 
-void serve(const ServeOptions& options) {
-  log::set_level(options.verbose ? log::Level::kDebug : log::Level::kInfo);
-  if (options.directory.empty() && options.namespaces.empty()) {
-    throw std::runtime_error(
-        "there is nothing to serve; name a directory, or add --namespace FILE");
-  }
+Result<> serve(const Invocation& invocation) {
   prepare_process();
-  const std::filesystem::path directory = or_give_up(real_directory(options.directory));
-  const Addresses hosts = or_give_up(listen_hosts(options.listen));
-  const std::vector<transport::Subnet> allowed = or_give_up(allowed_subnets(options.allow, hosts));
-  const std::filesystem::path state_directory =
-      options.state_directory.empty() ? or_give_up(default_state_directory(directory))
-                                      : std::filesystem::path(options.state_directory);
-
-  const StopSignals stop_signals;
+  const Signals signals;
+  const auto settings = settle(invocation);
+  TRY(settings);
+  set_verbosity(*settings);
   Loop loop;
-  const auto state = or_give_up(store::State::open(state_directory, directory));
-  store::Files files;
-  std::unique_ptr<store::Tree> tree;
-  if (!directory.empty()) {
-    tree = or_give_up(store::Tree::open(
-        directory, *state, files, {.read_only = options.read_only, .direct = options.direct}));
-  }
-  transport::Lanes lanes(options.threads != 0 ? options.threads : default_threads());
-  // First, so that NFS never finds a namespace's file unprotected.
-  std::unique_ptr<NvmeService> nvme;
-  if (!options.namespaces.empty()) {
-    nvme = or_give_up(NvmeService::open(options, allowed, *state, files, lanes));
-    or_give_up(nvme->listen(hosts));
-  }
-  std::optional<NfsService> nfs;
-  if (tree) or_give_up(nfs.emplace(options, allowed, *tree, *state, lanes).listen(hosts));
-
-  std::vector<std::string> clients(allowed.size());
-  std::ranges::transform(allowed, clients.begin(), &transport::Subnet::text);
-  log::info("exporting {} {} to {}, with state in {}", tree ? directory.native() : "disks",
-            options.read_only ? "read-only" : "read-write",
-            fmt::format("{}", fmt::join(clients, " ")), state_directory.native());
-  if (options.listen.empty())
+  Site site(*settings);
+  TRY(site.start_status());
+  TRY(site.apply(*settings));
+  if (settings->texts("listen").empty()) {
     log::info("only this machine can connect; --listen ADDR admits others");
-  announce(nfs, nvme.get());
+  }
+  announce(site.announcement());
+  sd_notify(0, "READY=1");
 
-  stop_signals.wait();
+  while (signals.next() == SIGHUP) reload(invocation, site);
+  sd_notify(0, "STOPPING=1");
   log::info("stopping");
+  return {};
+}
+
+Result<> check_configuration(const Invocation& invocation) {
+  const auto settings = settle(invocation);
+  TRY(settings);
+  for (const std::string& line : describe(*settings)) fmt::print("{}\n", printable(line));
+  return {};
 }
 
 }  // namespace casement::cli

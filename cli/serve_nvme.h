@@ -1,11 +1,10 @@
 #pragma once
 
-#include <memory>
 #include <string>
 #include <vector>
 
+#include "cli/config_settings.h"
 #include "cli/serve_network.h"
-#include "cli/serve_options.h"
 #include "nvmf/target.h"
 
 namespace casement::cli {
@@ -13,25 +12,20 @@ namespace casement::cli {
 // The NVMe-oF side of a server, on the current loop. Destroying it drains it.
 class NvmeService : Pinned {
  public:
-  // Opens the namespaces, and creates those that are missing.
-  static Result<std::unique_ptr<NvmeService>> open(const ServeOptions& options,
-                                                   const std::vector<transport::Subnet>& allowed,
-                                                   store::State& state, store::Files& files,
-                                                   transport::Lanes& lanes);
-  NvmeService(const ServeOptions& options, const std::vector<transport::Subnet>& allowed,
-              nvmf::SubsystemIdentity identity, transport::Lanes& lanes);
+  NvmeService(transport::Lanes& lanes, const MemoryPlan& memory)
+      : target_(lanes, {.max_queues = memory.nvme_queues}) {}
   ~NvmeService();
 
-  Result<> listen(const Addresses& hosts);
+  nvmf::Target& target() { return target_; }
+  Result<> listen(const Settings& settings);
 
   // Such as "nvme-port=4420".
   std::string ports() const;
-  std::vector<std::string> connect_commands() const;
+  std::vector<std::string> connect_commands();
 
  private:
-  uint16_t port_;
-  nvmf::Subsystem subsystem_;
   nvmf::Target target_;
+  RdmaListening rdma_listening_;
   Endpoints bound_;
 };
 

@@ -11,8 +11,10 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <future>
 #include <optional>
 #include <span>
+#include <thread>
 
 #include "core/loop.h"
 
@@ -36,20 +38,38 @@ Result<std::filesystem::path> state_home() {
 
 }  // namespace
 
-StopSignals::StopSignals() {
-  sigset_t stopping;
-  sigemptyset(&stopping);
-  sigaddset(&stopping, SIGTERM);
-  sigaddset(&stopping, SIGINT);
-  pthread_sigmask(SIG_BLOCK, &stopping, nullptr);
-  signals_ = Fd(signalfd(-1, &stopping, SFD_CLOEXEC | SFD_NONBLOCK));
+Signals::Signals() {
+  sigset_t watched;
+  sigemptyset(&watched);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&watched, signal);
+  pthread_sigmask(SIG_BLOCK, &watched, nullptr);
+  signals_ = Fd(signalfd(-1, &watched, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!signals_) throw_errno("cannot watch for signals");
 }
 
-void StopSignals::wait() const {
-  bool arrived = false;
-  const Watch watch(signals_.get(), EPOLLIN, [&arrived] { arrived = true; });
-  Loop::current().run_until(arrived);
+int Signals::next() const {
+  signalfd_siginfo signal{};
+  while (read(signals_.get(), &signal, sizeof signal) < 0) {
+    bool arrived = false;
+    const Watch watch(signals_.get(), EPOLLIN, [&arrived] { arrived = true; });
+    Loop::current().run_until(arrived);
+  }
+  return static_cast<int>(signal.ssi_signo);
+}
+
+Result<> beside_the_loop(const std::function<Result<>()>& work) try {
+  Loop& loop = Loop::current();
+  bool done = false;
+  std::packaged_task<Result<>()> task(work);
+  std::future<Result<>> result = task.get_future();
+  const std::jthread thread([&] {
+    task();
+    loop.post([&done] { done = true; });
+  });
+  loop.run_until(done);
+  return result.get();
+} catch (const std::system_error& error) {
+  return fail(error.code().value(), error.what());
 }
 
 void prepare_process() {

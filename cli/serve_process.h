@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 
 #include "core/handles.h"
 #include "core/result.h"
@@ -8,17 +9,22 @@
 // What a server needs of its process, whatever it serves.
 namespace casement::cli {
 
-// Holds back SIGTERM and SIGINT. Construct it before any thread starts, so that all inherit that.
-class StopSignals {
+// Holds back SIGTERM, SIGINT and SIGHUP. Construct it before any thread starts, so that all inherit
+// that.
+class Signals {
  public:
-  StopSignals();
+  Signals();
 
-  // Runs the current loop until one of them has arrived.
-  void wait() const;
+  // Runs the current loop until one of them has arrived, and returns its number.
+  int next() const;
 
  private:
   Fd signals_;
 };
+
+// Runs blocking work on a thread of its own, while the current loop goes on accepting connections.
+// Never inside a task.
+Result<> beside_the_loop(const std::function<Result<>()>& work);
 
 // Takes all the descriptors and lockable memory that the process may, and turns the signals for a
 // broken connection and an oversized file into plain errors.
