@@ -30,3 +30,7 @@ cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR
   BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig OUTPUT_VARIABLE to_headers)
 configure_file(casement.pc.in casement.pc @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/casement.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+if(CASEMENT_PROGRAM)
+  include(program.cmake)
+endif()

@@ -5,3 +5,6 @@ foreach(name contents find_package pkg_config fetch_content docs)
   set_tests_properties(package.${name} PROPERTIES LABELS host TIMEOUT 1200)
 endforeach()
 set_tests_properties(package.fetch_content PROPERTIES COST 60)
+
+add_test(NAME package.debian COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/debian ${release})
+set_tests_properties(package.debian PROPERTIES LABELS host TIMEOUT 600 SKIP_RETURN_CODE 77)
