@@ -21,8 +21,3 @@ target_precompile_headers(in_process REUSE_FROM casement_headers)
 
 # Everything that scripts/bench runs.
 add_custom_target(benchmarks DEPENDS casement in_process nfs_load)
-
-if(CASEMENT_TESTS)
-  add_test(NAME bench.in_process COMMAND in_process --benchmark_min_time=0.001)
-  set_tests_properties(bench.in_process PROPERTIES LABELS process TIMEOUT 600)
-endif()

@@ -35,7 +35,7 @@ run_fio() (
   awk '$1 == "cpu" { machine[FILENAME] = $2 + $3 + $4 + $7 + $8 }
     $1 ~ /^[0-9]+$/ { server[FILENAME] += $14 + $15 }
     END { for (file in machine) printf "{\"snapshot\": \"%s\", \"machine\": %d, \"server\": %s}\n",
-      file, machine[file], file in server ? server[file] : "null" }' -- *run.txt
+      file, machine[file], file in server ? server[file] : "null" }' ./*run.txt
   sed -n '/^{/,$p' report
 )
 

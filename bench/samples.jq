@@ -10,7 +10,7 @@ def from_fio($snapshots):
   | ($global + ."job options") as $options
   | (if .read.total_ios > 0 then .read else .write end) as $done
   | def cpu($whose):
-      [$snapshots[.jobname + (".prerun.txt", ".postrun.txt")][$whose]]
+      [$snapshots["./\(.jobname).\("pre", "post")run.txt"][$whose]]
       | if .[0] then (.[1] - .[0]) * 1e4 / $done.total_ios else null end;
     {work: (if .read.total_ios > 0 then "read" else "write" end), block: ($options.bs | bytes),
      depth: ($options.iodepth | tonumber), rate: $done.iops,
