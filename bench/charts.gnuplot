@@ -11,6 +11,7 @@ set grid ytics linetype 1 linecolor rgb "#c07d8590"
 set key top left reverse Left samplen 2 textcolor rgb ink
 set yrange [0:*]
 set errorbars 0.6
+set pointintervalbox 0
 
 rows(pattern) = sprintf("< grep -P '^%s\\t' '%s'", pattern, data)
 has(suite) = system(sprintf("grep -cP '^%s\\t' '%s' || true", suite, data)) + 0 > 0
@@ -52,7 +53,7 @@ if (has("strategies")) {
   set xtics auto scale 0
   set xrange [-0.6:3.6]
   set offsets 0, 0, graph 0.1, 0
-  set ylabel "Time for each read, µs (lower is better)" textcolor rgb ink
+  set ylabel "Run time ÷ reads, µs (lower is better)" textcolor rgb ink
   set style fill solid noborder
   set boxwidth 0.6
   do for [block in "4096 524288"] {

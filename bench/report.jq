@@ -74,7 +74,7 @@ def targets:
 def details:
   .part as $part
   | (.samples | cells) as $cells
-  | "`\(.command)` at \(.commit), \($cells[0].rounds) rounds, on \(.machine).\n\n" + ($cells
+  | "`\(.command)` at \(.commit), on \(.machine). Rounds: \($cells[0].rounds).\n\n" + ($cells
     | if $part == "process" then
         table(1; ["Benchmark", "Time, ns", "Allocations"];
           sort_by(.work)[] | ["`\(.work)`", (.time_ns | with_spread(1)), (.allocations.median | number)])
