@@ -191,7 +191,7 @@ class NvmeReader final : public Reader {
   static uint16_t connect(RawClient& queue, const Testbed& testbed, uint32_t id, uint16_t wanted) {
     const Bytes data = queue.data_page(0);
     nvmf::put<nvmf::ConnectData>(data, 0, {.host_id = {1}, .controller_id = wanted});
-    nvmf::put_text(data, 256, testbed.subsystem.identity.nqn);
+    nvmf::put_text(data, 256, testbed.nqn);
     nvmf::put_text(data, 512, "nqn.2026-01.org.example:bench");
     const nvmf::Command command{.opcode = nvmf::kFabricsOpcode,
                                 .nsid = std::to_underlying(nvmf::FabricsType::kConnect),

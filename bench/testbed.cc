@@ -43,16 +43,16 @@ Testbed::Testbed(const fabric::Profile& profile)
     : state(or_throw(store::State::open(folder.top / "state", folder.top / "export"))),
       tree(or_throw(store::Tree::open(folder.top / "export", *state, files))),
       file(or_throw(block_on(tree->lookup({}, tree->root().bytes(), "file"))).object.handle),
-      subsystem(or_throw(nvmf::subsystem_identity(*state)), {}),
-      server(lanes, {&nfs3, &nfs4}, {.allow = card_only()}),
-      target(lanes, subsystem, {.allow = card_only()}) {
+      server(lanes, {&nfs3, &nfs4}, {.allow = card_only()}) {
   log::set_level(log::Level::kWarning);
   fabric.add_device("card", profile, {kCardAddress});
   or_throw(nfs4.start());
-  or_throw(subsystem.add(or_throw(nvmf::Namespace::open(*state, files, {.path = folder.file()}))));
+  const nvmf::SubsystemOptions subsystem{.allow = card_only(),
+                                         .namespaces = {{.path = folder.file()}}};
+  target.catalog().commit(or_throw(target.catalog().prepare(*state, files, {subsystem})));
+  nqn = target.catalog().names().front();
   const transport::Address any_port = or_throw(transport::Address::resolve(kCardAddress, 0))[0];
   nfs_address = or_throw(server.listen_rdma(any_port));
-  or_throw(target.listen_tcp(or_throw(transport::Address::resolve("127.0.0.1", 0))[0]));
   nvme_address = or_throw(target.listen_rdma(any_port));
 }
 

@@ -43,10 +43,10 @@ struct Testbed : Pinned {
   nfsd::locks::Grace grace;
   nfsd::v3::NfsProgram nfs3{exported};
   nfsd::v4::NfsProgram nfs4{exported, *state, locks, grace, {}};
-  nvmf::Subsystem subsystem;
   transport::Lanes lanes{1};
   rpc::Server server;
-  nvmf::Target target;
+  nvmf::Target target{lanes};
+  std::string nqn;
   transport::Address nfs_address;
   transport::Address nvme_address;
 };

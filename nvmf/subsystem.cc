@@ -24,24 +24,8 @@ bool Access::admits(std::string_view host_nqn) const {
 }
 
 // Ids start anywhere, because Linux refuses one that it remembers from before a restart.
-Subsystem::Subsystem(SubsystemIdentity identity, std::vector<std::string> allowed_hosts)
-    : identity(std::move(identity)),
-      access_(std::make_shared<Access>(Access{{}, std::move(allowed_hosts)})),
-      last_id_(randombytes_uniform(kHighestControllerId)) {}
-
-Result<> Subsystem::add(std::unique_ptr<Namespace> added) {
-  Namespaces wanted = namespaces();
-  for (const auto& [nsid, other] : wanted) {
-    if (other->volume->is_same_as(*added->volume)) {
-      return fail(EEXIST, fmt::format("{} and {} are the same disk; name it once",
-                                      other->options.path.native(), added->options.path.native()));
-    }
-  }
-  const uint32_t nsid = added->identity.id;
-  wanted.emplace(nsid, std::move(added));
-  set_namespaces(wanted);
-  return {};
-}
+Subsystem::Subsystem(SubsystemIdentity identity)
+    : identity(std::move(identity)), last_id_(randombytes_uniform(kHighestControllerId)) {}
 
 void Subsystem::set_namespaces(const Namespaces& wanted) {
   const std::scoped_lock lock(mutex_);

@@ -23,8 +23,7 @@ class Subsystem : Pinned {
  public:
   using Namespaces = std::map<uint32_t, std::shared_ptr<Namespace>>;
 
-  explicit Subsystem(SubsystemIdentity identity, std::vector<std::string> allowed_hosts = {});
-  Result<> add(std::unique_ptr<Namespace> added);
+  explicit Subsystem(SubsystemIdentity identity);
 
   // Tells the hosts which namespaces came or went.
   void set_namespaces(const Namespaces& wanted);
@@ -55,7 +54,7 @@ class Subsystem : Pinned {
   // Commands take no lock and count no references, so each set that was ever served is kept.
   std::deque<Namespaces> generations_{1};
   std::atomic<const Namespaces*> namespaces_ = &generations_.back();
-  std::shared_ptr<const Access> access_;
+  std::shared_ptr<const Access> access_ = std::make_shared<Access>();
   std::map<uint16_t, std::shared_ptr<Controller>> controllers_;
   uint32_t last_id_;
   std::multiset<std::string> hosts_draining_;

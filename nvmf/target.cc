@@ -1,7 +1,5 @@
 #include "nvmf/target.h"
 
-#include <algorithm>
-
 #include "core/log.h"
 #include "nvmf/tcp_pdu.h"
 
@@ -31,11 +29,6 @@ std::unique_ptr<Queue> seated(std::unique_ptr<Queue> queue, std::unique_ptr<Seat
 
 }  // namespace
 
-Target::Target(transport::Lanes& lanes, Subsystem& subsystem, TargetOptions options)
-    : Target(lanes, std::move(options)) {
-  only_ = &subsystem;
-}
-
 Target::Target(transport::Lanes& lanes, TargetOptions options)
     : lanes_(lanes),
       options_(std::move(options)),
@@ -46,11 +39,6 @@ Target::Target(transport::Lanes& lanes, TargetOptions options)
 }
 
 Result<Address> Target::listen_tcp(const Address& address) {
-  if (Subsystem* only = std::exchange(only_, nullptr)) {
-    catalog_.commit(
-        {only->identity.serial,
-         {{only->identity.nqn, {options_.allow, only->access()->hosts}, only->namespaces()}}});
-  }
   auto listener = transport::TcpListener::create(
       address, [this](Fd socket, const Address& remote, const Address& local) {
         if (!admits(remote)) return;

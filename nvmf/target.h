@@ -8,7 +8,6 @@
 namespace casement::nvmf {
 
 struct TargetOptions {
-  std::vector<transport::Subnet> allow;
   // Those that are live or still closing. Seats has the rules for sharing them.
   uint16_t max_queues = 1024;
   Clock::duration connect_timeout = std::chrono::seconds(30);
@@ -21,8 +20,6 @@ struct TargetOptions {
 class Target : Pinned {
  public:
   explicit Target(transport::Lanes& lanes, TargetOptions options = {});
-  // Serves what that subsystem holds when the first listener starts.
-  Target(transport::Lanes& lanes, Subsystem& subsystem, TargetOptions options);
 
   // Empty at first. A host that a change of it excludes is disconnected.
   Catalog& catalog() { return catalog_; }
@@ -44,7 +41,6 @@ class Target : Pinned {
 
   transport::Lanes& lanes_;
   const TargetOptions options_;
-  Subsystem* only_ = nullptr;
   Seats seats_;
   Catalog catalog_{[this] { seats_.review_all(); }};
   const Service tcp_;
