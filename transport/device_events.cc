@@ -76,6 +76,11 @@ class EventInbox : Pinned {
 
   void catch_up() {
     for (const DeviceEvent& event : take()) {
+      // Drivers may announce the same state twice.
+      if (event.is_port_change() &&
+          std::exchange(ports_[event.subject], event.type) == event.type) {
+        continue;
+      }
       for (const DeviceWatch& watch : watches) watch.handler_(event);
     }
   }
@@ -109,6 +114,7 @@ class EventInbox : Pinned {
 
   Fd doorbell_;
   std::vector<DeviceEvent> waiting_;
+  std::map<uint32_t, std::optional<ibv_event_type>> ports_;
   std::optional<Watch> doorbell_watch_;
   std::optional<Watch> device_watch_;
   Job stop_job_{[this] { device_watch_.reset(); }};

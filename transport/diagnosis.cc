@@ -141,7 +141,8 @@ Error diagnose(const Device& device, uint8_t port, const Evidence& evidence) {
   // Only on iWARP does a peer's disconnection put the queue pair in the error state.
   if (device.is_iwarp()) return {ECONNRESET};
   return line(ECONNRESET, "the queue pair", "it entered the error state, and no reason was given",
-              kPeerUsedBadKey);
+              "either the peer used a key that is wrong or revoked, or the link went down; see the "
+              "peer's log, and check the link");
 }
 
 }  // namespace casement::transport

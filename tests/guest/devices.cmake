@@ -1,0 +1,1 @@
+casement_guest_test(devices)
