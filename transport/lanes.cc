@@ -74,12 +74,6 @@ Lane& Lanes::next_for_tcp() {
       std::make_unique<Lane>(loop_for_next_lane(rotation), pool_bytes_));
 }
 
-Result<Lane*> Lanes::next_for(ibv_context* device) {
-  const auto lane = choose(device);
-  if (!lane) return std::unexpected(lane.error());
-  return lane->get();
-}
-
 Result<Lane*> Lanes::next_for(Endpoint& endpoint) {
   auto lane = choose(endpoint.id()->verbs);
   TRY(lane);

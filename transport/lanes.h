@@ -63,7 +63,6 @@ class Lanes : Pinned {
 
   // The lane for a new connection.
   Lane& next_for_tcp();
-  Result<Lane*> next_for(ibv_context* device);
   // The lane lasts as long as the endpoint, even if its device is removed.
   Result<Lane*> next_for(Endpoint& endpoint);
 
