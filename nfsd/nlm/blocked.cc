@@ -135,7 +135,7 @@ Task<> Blocked::tell(uint64_t serial, Remote& manager) {
   const auto results = co_await manager.call(procedure, arguments);
   nlm4_res answer{};
   if (results && (*results)->get(xdr_nlm4_res, answer)) {
-    settle(address, cookie, answer.stat == NLM4_GRANTED);
+    settle(address, cookie, says_granted(answer));
   }
 }
 

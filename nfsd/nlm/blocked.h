@@ -2,12 +2,18 @@
 
 #include <rpc/nlm4.h>
 
+#include <bit>
 #include <map>
 
 #include "nfsd/locks/table.h"
 #include "nfsd/nlm/hosts.h"
 
 namespace casement::nfsd::nlm {
+
+// A peer may send any number, and loading one outside the range of an enum is undefined.
+inline bool says_granted(const nlm4_res& answer) {
+  return std::bit_cast<uint32_t>(answer.stat) == NLM4_GRANTED;
+}
 
 // A lock that a host asks for.
 struct Claim {

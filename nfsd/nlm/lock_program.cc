@@ -234,7 +234,7 @@ class LockProgram::Manager final : Hosts::Holdings {
   bool settle_grant(rpc::Call& call) {
     nlm4_res answer{};
     if (!call.arguments.get(xdr_nlm4_res, answer)) return false;
-    blocked_.settle(call.peer.remote, rpc::text_of(answer.cookie), answer.stat == NLM4_GRANTED);
+    blocked_.settle(call.peer.remote, rpc::text_of(answer.cookie), says_granted(answer));
     return true;
   }
 

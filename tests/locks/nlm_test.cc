@@ -111,6 +111,17 @@ TEST_F(Nlm, MessagesAreAnsweredByMessages) {
   EXPECT_EQ(test(range("a")), NLM4_GRANTED);
 }
 
+TEST_F(Nlm, AnUnknownAnswerToAGrantRefusesIt) {
+  lock(wish(range("a")));
+  send(NLMPROC4_LOCK_MSG, encode(xdr_nlm4_lockargs, wish(range("b"), true))).value();
+  hear(NLMPROC4_LOCK_RES, xdr_nlm4_res);
+  unlock(range("a"));
+  auto answer = encode(xdr_nlm4_res, {hear(NLMPROC4_GRANTED_MSG, xdr_nlm4_testargs).cookie});
+  answer.at(answer.size() - 3) = std::byte{1};  // status 65536
+  send(NLMPROC4_GRANTED_RES, answer).value();
+  EXPECT_EQ(test(range("a")), NLM4_GRANTED);
+}
+
 TEST_F(Nlm, AnExpiredVersion4ClientGivesWay) {
   bool expired = false;
   table().set_evictor([&](locks::Owner holder) { return evict_if(expired, table(), holder); });
