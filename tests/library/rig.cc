@@ -4,13 +4,8 @@
 #include <rpc/nfs4.h>
 #include <rpc/nlm4.h>
 
-#include "nfsd/nlm/lock_program.h"
-#include "nfsd/v3/mount_program.h"
-#include "nfsd/v3/nfs_program.h"
-#include "nfsd/v4/nfs_program.h"
 #include "rpc/server.h"
-#include "store/files.h"
-#include "store/state.h"
+#include "tests/library/programs.h"
 #include "transport/lanes.h"
 
 namespace casement::nfs {
@@ -73,47 +68,28 @@ class Tap : public rpc::Program {
   Rig& rig_;
 };
 
-// The library runs no statd, so the server would find none.
-Task<casement::Result<uint16_t>> find_no_port(transport::Address /*host*/, uint32_t /*program*/,
-                                              uint32_t /*version*/) {
-  co_return fail(ENOENT);
-}
-
 void serve_until(const std::stop_token& stop, Rig& rig, std::promise<void>& started) {
   Loop loop;
-  const auto state = store::State::open(rig.top / "state", rig.folder).value();
-  store::Files files;
-  const auto tree = store::Tree::open(rig.folder, *state, files).value();
-  const nfsd::Export exported{*tree, {.squash_root = false}};
-  nfsd::locks::Table table;
-  nfsd::locks::Grace grace(
-      [&rig] { return Clock::time_point(std::chrono::milliseconds(rig.elapsed_milliseconds)); });
-  nfsd::v3::NfsProgram version3(exported);
-  nfsd::v3::MountProgram mount(exported);
-  nfsd::v4::NfsProgram version4(exported, *state, table, grace, {.lease = rig.lease});
-  nfsd::nlm::LockProgram locks(
-      exported, state->database(), table, grace,
-      {.reclaim_time = std::chrono::seconds(1), .find_port = find_no_port});
-  version4.start().value();
-  locks.load().value();
-  std::array taps{Tap(version3, rig), Tap(locks, rig), Tap(version4, rig)};
-  std::vector<rpc::Program*> programs{&mount, taps.data(), &taps[1]};
+  Programs real(
+      rig.top,
+      [&rig] { return Clock::time_point(std::chrono::milliseconds(rig.elapsed_milliseconds)); },
+      rig.lease);
+  std::array taps{Tap(real.version3, rig), Tap(real.locks, rig), Tap(real.version4, rig)};
+  std::vector<rpc::Program*> programs{&real.mount, taps.data(), &taps[1]};
   if (rig.serves_version4) programs.push_back(&taps[2]);
 
-  transport::Lanes lanes(1);
+  transport::Lanes lanes(rig.loops);
   const auto loopback = transport::Address::resolve("127.0.0.1", rig.port).value().front();
   rpc::Server server(lanes, programs, {.allow = {{loopback, 32}}});
   rig.port = server.listen_tcp(loopback).value().port();
   // The fabric's ports are its own, so RDMA can take the default one.
   server.listen_rdma(loopback.with_port(20049)).value();
-  locks.start();
   started.set_value();
 
   bool done = false;
   const std::stop_callback on_stop(stop, [&] { loop.post([&done] { done = true; }); });
   loop.run_until(done);
   block_on(server.drain());
-  block_on(locks.stop());
 }
 
 }  // namespace

@@ -35,6 +35,7 @@ class Rig : public testing::Test {
   fs::path top;
   fs::path folder;
   bool serves_version4 = true;
+  unsigned loops = 1;
   std::chrono::seconds lease{90};
   std::atomic<int64_t> elapsed_milliseconds = 0;
   std::atomic<uint16_t> port = 0;

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <filesystem>
+
+#include "nfsd/nlm/lock_program.h"
+#include "nfsd/v3/mount_program.h"
+#include "nfsd/v3/nfs_program.h"
+#include "nfsd/v4/nfs_program.h"
+#include "store/files.h"
+#include "store/state.h"
+
+namespace casement::nfs {
+
+// Every program of our server, on the current loop. They serve the folder `export` within `top`.
+struct Programs : Pinned {
+  explicit Programs(const std::filesystem::path& top, nfsd::locks::Grace::Now now = Clock::now,
+                    std::chrono::seconds lease = std::chrono::seconds(90))
+      : state(store::State::open(top / "state", top / "export").value()),
+        tree(store::Tree::open(top / "export", *state, files).value()),
+        grace(std::move(now)),
+        version4(exported, *state, table, grace, {.lease = lease}) {
+    version4.start().value();
+    locks.load().value();
+    locks.start();
+  }
+  ~Programs() { block_on(locks.stop()); }
+
+  // These clients run no statd, so the server has nobody to call.
+  static Task<casement::Result<uint16_t>> find_no_port(transport::Address /*host*/,
+                                                       uint32_t /*program*/, uint32_t /*version*/) {
+    co_return fail(ENOENT);
+  }
+
+  std::unique_ptr<store::State> state;
+  store::Files files;
+  std::unique_ptr<store::Tree> tree;
+  nfsd::Export exported{*tree, {.squash_root = false}};
+  nfsd::locks::Table table;
+  nfsd::locks::Grace grace;
+  nfsd::v3::NfsProgram version3{exported};
+  nfsd::v3::MountProgram mount{exported};
+  nfsd::v4::NfsProgram version4;
+  nfsd::nlm::LockProgram locks{
+      exported,
+      state->database(),
+      table,
+      grace,
+      {.reclaim_time = std::chrono::seconds(1), .find_port = find_no_port}};
+};
+
+}  // namespace casement::nfs
