@@ -28,12 +28,17 @@ declare -A packages=(
   [test]="
     fuse3
     git
+    gnuplot-nox
+    jq
     libbenchmark-dev
     libgmock-dev
     libgtest-dev
     libnfs-dev
     libnfs-utils
     librapidcheck-dev"
+  [fuzz]="
+    clang-19
+    libclang-rt-19-dev"
   [lint]="
     clang-format-19
     clang-tidy-19 libclang-rt-19-dev
@@ -46,6 +51,7 @@ declare -A packages=(
     ibverbs-providers
     ibverbs-utils
     iproute2
+    perftest
     qemu-system-x86
     rsync
     sqlite3
