@@ -190,6 +190,15 @@ TEST_F(Reloading, ChangedRulesBindTheNextCall) {
   EXPECT_EQ(staying.mkdir(root, "x"), 0);
 }
 
+TEST_F(Reloading, AnExportThatBeganReadOnlyOpensForWriting) {
+  serve(fmt::format("read-only = true\n{}", kFirstExport));
+  Visitor client = visitor();
+  const std::string root = client.mount("/a");
+  EXPECT_EQ(client.mkdir(root, "x"), EROFS);
+  reload(kFirstExport);
+  EXPECT_EQ(client.mkdir(root, "x"), 0);
+}
+
 TEST_F(Reloading, ABadFileChangesNothing) {
   serve(kFirstExport);
   Visitor client = visitor();
