@@ -17,14 +17,17 @@ namespace fs = std::filesystem;
 
 // Tables in the order in which they override each other, the strongest first.
 struct Layers {
+  const Value* find(std::string_view key) const {
+    for (const Table* table : tables) {
+      if (const Value* found = table->find(key)) return found;
+    }
+    return nullptr;
+  }
   const Value& value(std::string_view key) const {
     static const Value unset;
-    for (const Table* table : tables) {
-      if (const Value* found = table->find(key)) return *found;
-    }
-    return unset;
+    return has(key) ? *find(key) : unset;
   }
-  bool has(std::string_view key) const { return !value(key).origin.empty(); }
+  bool has(std::string_view key) const { return find(key) != nullptr; }
   bool is_on(std::string_view key) const { return value(key).number != 0; }
   uint64_t number(std::string_view key) const {
     if (has(key)) return value(key).number;
@@ -60,7 +63,7 @@ Config overridden(Config file, const Config& flags) {
   };
   if (!flags.exports.empty()) {
     replace(file.exports, flags.exports);
-    file.exports.front().values.try_emplace("name", Value{.origin = "DIR", .texts = {"/"}});
+    file.exports.front().values.try_emplace("name", Value{.texts = {"/"}});
   }
   if (!flags.subsystems.empty()) {
     const auto same = std::ranges::find_if(file.subsystems, [&](const Table& other) {
