@@ -78,14 +78,17 @@ std::vector<char*> pointers_to(std::vector<std::string>& texts) {
   if (launch.descriptors) lower_limit(RLIMIT_NOFILE, *launch.descriptors);
   if (launch.file_bytes) lower_limit(RLIMIT_FSIZE, 2 * *launch.file_bytes);
   if (launch.own_network) enter_own_network();
+  if (launch.network_of != 0) {
+    const std::string path = "/proc/" + std::to_string(launch.network_of) + "/ns/net";
+    require(setns(open(path.c_str(), O_RDONLY | O_CLOEXEC), CLONE_NEWNET) == 0, "setns");
+  }
   if (geteuid() == 0 && !launch.as_root) {
-    require(
-        setgroups(0, nullptr) == 0 && setgid(kStandInForRoot) == 0 && setuid(kStandInForRoot) == 0,
-        "dropping privilege");
+    const uid_t id = launch.as_stranger ? kStandInForRoot + 1 : kStandInForRoot;
+    require(setgroups(0, nullptr) == 0 && setgid(id) == 0 && setuid(id) == 0, "dropping privilege");
   }
   require(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && chdir("/") == 0, "prctl");
   if (launch.refuse_io_uring) refuse_io_uring();
-  launch.arguments.insert(launch.arguments.begin(), {"casement", "serve"});
+  launch.arguments.insert(launch.arguments.begin(), {"casement", launch.command});
   fexecve(program.get(), pointers_to(launch.arguments).data(),
           pointers_to(launch.environment).data());
   perror(CASEMENT_PROGRAM);
@@ -125,9 +128,14 @@ Server::Server(const Launch& launch) : errors_(memfd_create("errors", MFD_CLOEXE
     if (pid_ < 0) throw_errno("fork");
     if (pid_ == 0) become_server(launch, writing_end.get(), errors_.get());
   }
-  // The server announces itself in one write.
-  output_.resize(PIPE_BUF);
-  output_.resize(std::max<ssize_t>(read(output_pipe_.get(), output_.data(), output_.size()), 0));
+  read_more();  // a server announces itself in one write
+}
+
+bool Server::read_more() {
+  std::array<char, PIPE_BUF> piece{};
+  const ssize_t count = read(output_pipe_.get(), piece.data(), piece.size());
+  output_.append(piece.data(), std::max<ssize_t>(count, 0));
+  return count > 0;
 }
 
 Server::~Server() {

@@ -34,6 +34,9 @@ struct Launch {
   bool own_network = false;
   std::optional<rlim_t> descriptors;
   std::optional<rlim_t> file_bytes;
+  std::string command = "serve";
+  pid_t network_of = 0;      // a process whose network to join
+  bool as_stranger = false;  // a second made-up user. Only root can have one
 };
 
 // A `casement serve` process with 8 MiB of lockable memory. It dies with its owner.
@@ -48,6 +51,8 @@ class Server : Pinned {
   // What it has printed so far.
   const std::string& output() const { return output_; }
   std::string errors() const;
+  // Waits for more output. False at its end.
+  bool read_more();
 
   // The exit status, or 128 plus the number of the signal that ended it.
   int wait();
