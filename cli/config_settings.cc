@@ -40,7 +40,7 @@ struct Layers {
 
 fs::path resolved(const fs::path& path) {
   std::error_code error;  // opening it will tell
-  const fs::path absolute = fs::absolute(path, error);
+  fs::path absolute = fs::absolute(path, error);
   const fs::path real = fs::weakly_canonical(absolute, error);
   if (error) return absolute;
   return real.has_filename() ? real : real.parent_path();
@@ -79,7 +79,7 @@ Config overridden(Config file, const Config& flags) {
 
 Result<fs::path> exportable(const Value& typed) {
   std::error_code error;
-  const fs::path path = fs::canonical(typed.texts.front(), error);
+  fs::path path = fs::canonical(typed.texts.front(), error);
   if (!error && access((path / ".").c_str(), R_OK) != 0) error = {errno, std::generic_category()};
   if (!error) return path;
   return fail_at(typed.origin,
