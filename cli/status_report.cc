@@ -132,7 +132,7 @@ Report report_operation(const counters::Total& now, const counters::Total& befor
   }
   const uint64_t samples = std::reduce(timed.buckets.begin(), timed.buckets.end());
   const auto if_timed = [samples](double value) { return samples > 0 ? Report(value) : Report(); };
-  const double mean = static_cast<double>(timed.nanoseconds / std::max<uint64_t>(samples, 1)) / 1e9;
+  const uint64_t mean_nanoseconds = timed.nanoseconds / std::max<uint64_t>(samples, 1);
   return {
       {"protocol", now.protocol},
       {"operation", now.operation},
@@ -141,7 +141,7 @@ Report report_operation(const counters::Total& now, const counters::Total& befor
       {"bytes", now.bytes},
       {"calls_per_second", static_cast<double>(now.calls - before.calls) / seconds},
       {"bytes_per_second", std::llround(static_cast<double>(now.bytes - before.bytes) / seconds)},
-      {"mean_seconds", if_timed(mean)},
+      {"mean_seconds", if_timed(static_cast<double>(mean_nanoseconds) / 1e9)},
       {"p50_seconds", if_timed(latency_quantile(timed, samples, 0.5))},
       {"p99_seconds", if_timed(latency_quantile(timed, samples, 0.99))},
       {"timed_seconds", static_cast<double>(now.nanoseconds) / 1e9},

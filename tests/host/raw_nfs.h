@@ -55,6 +55,14 @@ inline Fd connect_from(uint8_t host, uint16_t port, bool narrow = false) {
   return stream;
 }
 
+inline std::string receive_exactly(const Fd& stream, size_t size) {
+  std::string bytes(size, '\0');
+  if (recv(stream.get(), bytes.data(), size, MSG_WAITALL) != std::ssize(bytes)) {
+    throw std::runtime_error("the server closed the connection");
+  }
+  return bytes;
+}
+
 class RawNfs {
  public:
   explicit RawNfs(Fd stream) : stream_(std::move(stream)) {}
@@ -72,7 +80,9 @@ class RawNfs {
   }
 
   // The next reply's results, which start with their status.
-  std::string receive() { return take(word_at(take(4), 0) & INT32_MAX).substr(24); }
+  std::string receive() {
+    return receive_exactly(stream_, word_at(receive_exactly(stream_, 4), 0) & INT32_MAX).substr(24);
+  }
 
   std::string call(uint32_t version, uint32_t procedure, const std::string& arguments) {
     send(version, procedure, arguments);
@@ -86,14 +96,6 @@ class RawNfs {
   }
 
  private:
-  std::string take(size_t size) {
-    std::string bytes(size, '\0');
-    if (recv(stream_.get(), bytes.data(), size, MSG_WAITALL) != std::ssize(bytes)) {
-      throw std::runtime_error("the server closed the connection");
-    }
-    return bytes;
-  }
-
   Fd stream_;
 };
 

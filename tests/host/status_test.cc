@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "tests/host/raw_nfs.h"
+#include "tests/host/raw_nvme.h"
 
 namespace casement::host {
 namespace {
@@ -68,22 +68,9 @@ class Status : public Serving {
     return stream;
   }
 
-  // NVMe over TCP: an ICReq, and then a Connect for an admin queue of 32 entries.
-  Fd connect_controller(const std::string& subsystem, const std::string& host) const {
-    std::string sent(128 + 72 + 1024, '\0');
-    const auto put = [&sent](size_t offset, std::initializer_list<uint8_t> bytes) {
-      std::ranges::copy(bytes, &sent[offset]);
-    };
-    put(0, {0, 0, 128, 0, 128});
-    put(128, {4, 0, 72, 72, 72, 4, 0, 0, 0x7f, 0x40, 0, 0, 1});
-    put(136 + 32, {0, 4, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 31});
-    put(200 + 16, {0xff, 0xff});
-    subsystem.copy(&sent[200 + 256], 256);
-    host.copy(&sent[200 + 512], 256);
-    Fd stream = connect_from(5, port_of("nvme-port="));
-    send(stream.get(), sent.data(), sent.size(), MSG_NOSIGNAL);
-    recv(stream.get(), sent.data(), 128 + 24, MSG_WAITALL);
-    return stream;
+  void start_with_disk() {
+    start(launch({"--namespace", folder / "disk:1m", "--nvme-port", "0", "--nqn",
+                  RawNvme::kSubsystem, "--threads", "1", "--memory", "2g"}));
   }
 
   uint16_t port_of(std::string_view key) const {
@@ -126,14 +113,37 @@ TEST_F(Status, TellsWhatClientsDid) {
 }
 
 TEST_F(Status, ListsNvmeControllers) {
-  const std::string subsystem = "nqn.2026-01.org.example:disk";
-  const std::string host = "nqn.2026-01.org.example:host";
-  start(launch({"--namespace", folder / "disk:1m", "--nvme-port", "0", "--nqn", subsystem}));
-  const Fd controller = connect_controller(subsystem, host);
-  EXPECT_EQ(operation(ask_json(), "nvme-admin", "FABRICS").at("calls"), 1);
+  start_with_disk();
+  const RawNvme admin(connect_from(5, port_of("nvme-port=")));
+  RawNvme io(connect_from(5, port_of("nvme-port=")), 1, admin.controller_id);
+  io.start_write();
+  ASSERT_TRUE(io.finish_write());
+  EXPECT_EQ(operation(ask_json(), "nvme", "WRITE").at("bytes"), kMiB);
   const std::string table = ask({{"--pid", pid()}}).output;
-  EXPECT_THAT(table, testing::ContainsRegex("127.0.0.5 +nvme +tcp +1 +1 "));
-  EXPECT_THAT(table, testing::ContainsRegex("127.0.0.5 +tcp +0 " + subsystem + " " + host));
+  EXPECT_THAT(table, testing::ContainsRegex("127.0.0.5 +nvme +tcp +2 +4 "));
+  EXPECT_THAT(table, testing::ContainsRegex(fmt::format("127.0.0.5 +tcp +1 {} {}\n",
+                                                        RawNvme::kSubsystem, RawNvme::kHost)));
+}
+
+TEST_F(Status, ShowsThatAnNvmeHostThatWithholdsDataHoldsOnlyItsShare) {
+  start_with_disk();
+  const uint16_t port = port_of("nvme-port=");
+  std::vector<RawNvme> stalled;
+  for (int controller = 0; controller < 12; ++controller) {
+    const uint16_t id = stalled.emplace_back(connect_from(2, port)).controller_id;
+    stalled.emplace_back(connect_from(2, port), 1, id);
+    for (int write = 0; write < 8; ++write) stalled.back().start_write();
+  }
+  json inbound;
+  while ((inbound = ask_json().at("pools")[0]).at("waits") == 0) continue;
+  EXPECT_LE(inbound.at("used_bytes"), inbound.at("size_bytes").get<size_t>() / 2);
+
+  const RawNvme admin(connect_from(3, port));
+  RawNvme io(connect_from(3, port), 1, admin.controller_id);
+  io.start_write();
+  EXPECT_TRUE(io.finish_write());
+  while (!server->errors().contains("it stalled in a transfer"))
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
 }
 
 TEST_F(Status, WatchShowsRatesThatFallToZero) {

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+
+#include "tests/host/raw_nfs.h"
+
+namespace casement::host {
+
+// One queue of an NVMe host over TCP, which sends data only when told to.
+class RawNvme {
+ public:
+  static constexpr const char* kSubsystem = "nqn.2026-01.org.example:disk";
+  static constexpr const char* kHost = "nqn.2026-01.org.example:host";
+
+  // Queue 0 makes a controller, and enables it.
+  explicit RawNvme(Fd stream, uint16_t queue = 0, uint16_t controller = 0xffff)
+      : stream_(std::move(stream)) {
+    send_pdu(0, std::string(120, '\0'));  // ICReq
+    receive_pdu();
+    std::string data(1024, '\0');
+    put(data, 16, controller);
+    data.replace(256, std::strlen(kSubsystem), kSubsystem);
+    data.replace(512, std::strlen(kHost), kHost);
+    send_pdu(4, command(0x7f, 1, 1024, 0x01, uint32_t{queue} << 16U, 31), data);  // Connect
+    std::memcpy(&controller_id, &receive_pdu()[8], sizeof controller_id);
+    if (queue != 0) return;
+    send_pdu(4, command(0x7f, 0, 0, 0x5a, 0, 0x14, 0x460001));  // Property Set of CC
+    receive_pdu();
+  }
+
+  void start_write() { send_pdu(4, command(1, 1, kMiB, 0x5a, 0, 0, (kMiB / 512) - 1)); }
+  // Answers the next R2T. True if the write then succeeds.
+  bool finish_write() {
+    send_pdu(6, receive_pdu().substr(8), std::string(kMiB, 'w'));
+    return receive_pdu().substr(22) == std::string(2, '\0');
+  }
+
+  uint16_t controller_id = 0;
+
+ private:
+  static void put(std::string& bytes, size_t offset, auto value) {
+    std::memcpy(&bytes[offset], &value, sizeof value);
+  }
+
+  std::string command(uint8_t opcode, uint32_t word1, uint32_t length, uint8_t sgl_type,
+                      uint32_t word10, uint32_t word11, uint32_t word12 = 0) {
+    std::string bytes(64, '\0');
+    put(bytes, 0, std::array{opcode | 0x4000U | (++commands_ << 16U), word1});
+    put(bytes, 32, std::array{length, uint32_t{sgl_type} << 24U, word10, word11, word12});
+    return bytes;
+  }
+
+  void send_pdu(uint8_t type, const std::string& specific, const std::string& data = "") {
+    const auto header = static_cast<uint8_t>(8 + specific.size());
+    std::string pdu = std::string(8, '\0') + specific + data;
+    put(pdu, 0, std::array<uint8_t, 4>{type, 0, header, data.empty() ? uint8_t{0} : header});
+    put(pdu, 4, static_cast<uint32_t>(pdu.size()));
+    if (send(stream_.get(), pdu.data(), pdu.size(), MSG_NOSIGNAL) < 0) throw_errno("send");
+  }
+
+  // Of a kind that has no data.
+  std::string receive_pdu() {
+    const std::string header = receive_exactly(stream_, 8);
+    return header + receive_exactly(stream_, static_cast<uint8_t>(header[2]) - header.size());
+  }
+
+  Fd stream_;
+  uint32_t commands_ = 0;
+};
+
+}  // namespace casement::host
