@@ -53,6 +53,8 @@ Client* Registry::find_client(clientid4 id, bool has_sessions) {
 }
 
 Client* Registry::add_client(const std::string& name, bool has_sessions) {
+  // While the client list cannot be written, each client that goes leaves work for settle().
+  if (expelled_.size() >= options_.max_clients) return nullptr;
   if (Client* earlier = named(name).unconfirmed) expel(*earlier);
   if (clients_.size() >= options_.max_clients && !expel_longest_lapsed(nullptr)) return nullptr;
   const auto client = std::make_shared<Client>();
@@ -261,7 +263,7 @@ std::vector<ClientSummary> Registry::summaries() const {
 Task<Result<>> Registry::settle() {
   std::vector<clientid4> expelled;
   {
-    const auto held = lock();
+    const auto held = lock_to_read();
     expelled = expelled_;
   }
   CO_TRY(co_await recovery_.flush());

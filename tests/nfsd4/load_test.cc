@@ -71,6 +71,41 @@ TEST_F(Rig, AFullServerDropsTheClientThatLapsedFirst) {
   EXPECT_EQ(first.send({}).status, NFS4_OK);
 }
 
+TEST_F(Rig, NewClientsWaitWhileTooManyDeparturesAreUnwritten) {
+  restart({.max_clients = 2});
+  Visitor client(*this, 1);
+  ASSERT_EQ(client.lock("file", client.arrive().open("file")).status, NFS4_OK);
+  const clientid4 holder = client.id;
+  state().database().script("PRAGMA query_only = ON").value();
+  for (client.verifier = 2; client.verifier < 4; ++client.verifier) client.arrive();
+  tend();
+  EXPECT_EQ(client.raw({client.exchange_id()}).status, NFS4ERR_DELAY);
+  EXPECT_EQ(client.status("file", OP(READ, kAnonymous, 0, 1)), NFS4_OK);
+  EXPECT_TRUE(table().client_holds(locks::Protocol::kNfs4, holder));
+  state().database().script("PRAGMA query_only = OFF").value();
+  tend();
+  EXPECT_FALSE(table().client_holds(locks::Protocol::kNfs4, holder));
+  EXPECT_EQ(client.raw({client.exchange_id()}).status, NFS4_OK);
+}
+
+Task<Reply> in_one_batch(Task<Reply> request) {
+  Loop::current().begin_batch();
+  co_return co_await request;
+}
+
+// Reads of one batch share a look at their file, which a write in between must end.
+TEST_F(Rig, AReadSeesTheWriteBeforeItInItsCompound) {
+  Visitor client(*this, 0);
+  const Reply file =
+      client.at("file", {OP(WRITE, kAnonymous, 0, UNSTABLE4, text("0")), op(OP_GETFH)});
+  const Op read = OP(READ, kAnonymous, 8, 8);
+  const std::string request =
+      client.compound({OP(PUTFH, file.last(xdr_nfs_fh4)), read,
+                       OP(WRITE, kAnonymous, 10, UNSTABLE4, text("ab")), read});
+  const Reply reply = block_on(in_one_batch(serve(request, client.line, client.uid)));
+  EXPECT_EQ(rpc::text_of(reply.last(xdr_READ4resok).data), "89ab");
+}
+
 // One session's slots, on loops of their own, while the registry and the exports change.
 TEST_F(Rig, ReadsGoOnBesideOpensAndNewRules) {
   constexpr uint32_t kRounds = 200;
