@@ -10,6 +10,7 @@
 #include "store/files.h"
 #include "store/state.h"
 #include "tests/fabric/fabric.h"
+#include "tests/nfsd/sole_export.h"
 #include "transport/lanes.h"
 
 namespace casement::bench {
@@ -38,7 +39,7 @@ struct Testbed : Pinned {
   std::unique_ptr<store::Tree> tree;
   store::Handle file;
 
-  nfsd::Export exported{*tree, {.squash_root = false}};
+  nfsd::SoleExport exported{*tree};
   nfsd::locks::Table locks;
   nfsd::locks::Grace grace;
   nfsd::v3::NfsProgram nfs3{exported};

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <string>
 
-#include "nfsd/export.h"
+#include "nfsd/exports.h"
 #include "rpc/program.h"
 
 namespace casement::nfsd::v3 {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "nfsd/export.h"
+#include "nfsd/exports.h"
 #include "rpc/program.h"
 
 namespace casement::nfsd::v3 {

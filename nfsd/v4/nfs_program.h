@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "nfsd/export.h"
+#include "nfsd/exports.h"
 #include "nfsd/locks/grace.h"
 #include "nfsd/locks/table.h"
 #include "nfsd/v4/options.h"

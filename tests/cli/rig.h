@@ -18,6 +18,7 @@
 #include "store/files.h"
 #include "store/state.h"
 #include "tests/fabric/fabric.h"
+#include "tests/nfsd/sole_export.h"
 #include "transport/lanes.h"
 #include "transport/strategy.h"
 
@@ -167,7 +168,7 @@ class Rig : public testing::Test, public Folders {
   std::unique_ptr<store::State> state = store::State::open(top / "state", remote).value();
   store::Files files;
   std::unique_ptr<store::Tree> tree = store::Tree::open(remote, *state, files).value();
-  nfsd::Export exported{*tree, {.squash_root = false}};
+  nfsd::SoleExport exported{*tree};
   nfsd::v3::NfsProgram real_nfs{exported};
   nfsd::v3::MountProgram real_mount{exported};
   Scripted nfs{real_nfs};

@@ -8,6 +8,7 @@
 #include "nfsd/v4/nfs_program.h"
 #include "store/files.h"
 #include "store/state.h"
+#include "tests/nfsd/sole_export.h"
 
 namespace casement::nfs {
 
@@ -34,7 +35,7 @@ struct Programs : Pinned {
   std::unique_ptr<store::State> state;
   store::Files files;
   std::unique_ptr<store::Tree> tree;
-  nfsd::Export exported{*tree, {.squash_root = false}};
+  nfsd::SoleExport exported{*tree};
   nfsd::locks::Table table;
   nfsd::locks::Grace grace;
   nfsd::v3::NfsProgram version3{exported};

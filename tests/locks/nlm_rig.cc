@@ -2,6 +2,8 @@
 
 #include <fstream>
 
+#include "tests/nfsd/sole_export.h"
+
 namespace casement::nfsd::nlm {
 namespace {
 
@@ -30,8 +32,8 @@ Task<rpc::Outcome> ClientProgram::serve(rpc::Call& call) {
 struct Nlm::Running {
   Running(Nlm& rig, bool read_only)
       : state(store::State::open(rig.folder / "state").value()),
-        tree(store::Tree::open(rig.folder / "export", *state, files, {.read_only = read_only})
-                 .value()),
+        tree(store::Tree::open(rig.folder / "export", *state, files).value()),
+        exported(*tree, {.allow = trusting().allow, .read_only = read_only, .squash_root = false}),
         grace([&rig] { return rig.now_; }),
         program(exported, state->database(), table, grace,
                 {kReclaimTime, 20ms, 20ms,
@@ -41,7 +43,7 @@ struct Nlm::Running {
   std::unique_ptr<store::State> state;
   store::Files files;
   std::unique_ptr<store::Tree> tree;
-  Export exported{*tree, {.squash_root = false}};
+  SoleExport exported;
   locks::Table table;
   locks::Grace grace;
   LockProgram program;

@@ -139,7 +139,7 @@ TEST_P(Served, DescribesTheFileSystem) {
 TEST_P(Served, ReadOnlyExportRefusesEveryChange) {
   const Fh file = put_file("file", "kept");
   put_directory("folder");
-  restart({.squash_root = false}, {.read_only = true});
+  restart({.allow = trusting().allow, .read_only = true, .squash_root = false});
   for (const nfsstat3 status :
        {setattr(file, with_size(0)).status, write(file, 0, "x").status, create(root / "new").status,
         mkdir(root / "new").status, symlink(root / "new", "x").status,
@@ -156,7 +156,7 @@ TEST_P(Served, SquashedRootAndAnonymousCallersAreNobody) {
   if (geteuid() != 0) GTEST_SKIP() << "only root can give files to other users";
   const Fh secret = put_file("secret", "text", 0660);
   const Fh shared = put_directory("shared", 01777);
-  restart({.squash_root = true});
+  restart({.allow = trusting().allow, .squash_root = true});
   const std::map<std::string, std::optional<rpc::Credentials>> callers{
       {"root", rpc::Credentials{0, 0, {0}}},
       {"anonymous", std::nullopt},

@@ -92,7 +92,7 @@ TEST_P(Mounting, ForgetsTheOldestMountsBeyondItsBound) {
 }
 
 TEST_P(Mounting, ListsTheExportAndItsClients) {
-  restart({.allowed_clients = {"192.0.2.0/24", "127.0.0.0/8", "fd00::/64"}});
+  restart(trusting({"192.0.2.0/24", "127.0.0.0/8", "fd00::/64"}));
   call(MOUNTPROC3_EXPORT);
   ASSERT_TRUE(next_flag());
   EXPECT_EQ(rpc::text_of(next(xdr_exportnode).ex_dir), real_path());

@@ -47,15 +47,15 @@ std::string seeded_bytes(size_t size, unsigned seed) {
 }
 
 struct Served::Running {
-  Running(const fs::path& folder, ExportOptions options, store::TreeOptions tree_options)
+  Running(const fs::path& folder, Rules rules)
       : state(or_throw(store::State::open(folder / "state", folder / "export"))),
-        tree(or_throw(store::Tree::open(folder / "export", *state, files, tree_options))),
-        exported{*tree, std::move(options)} {}
+        tree(or_throw(store::Tree::open(folder / "export", *state, files))),
+        exported{*tree, std::move(rules)} {}
 
   std::unique_ptr<store::State> state;
   store::Files files;
   std::unique_ptr<store::Tree> tree;
-  Export exported;
+  SoleExport exported;
   v3::NfsProgram nfs{exported};
   v3::MountProgram mount{exported};
   transport::Lanes lanes{1, 8 * kMiB};
@@ -90,9 +90,9 @@ void Served::stop() {
   running_.reset();
 }
 
-void Served::restart(ExportOptions options, store::TreeOptions tree) {
+void Served::restart(Rules rules) {
   stop();
-  running_ = std::make_unique<Running>(folder_, std::move(options), tree);
+  running_ = std::make_unique<Running>(folder_, std::move(rules));
   root = Fh(rpc::view_of(running_->tree->root().bytes()));
   tcp_address = or_throw(running_->server.listen_tcp(any_port_of("127.0.0.1")));
   rpc::ClientOptions client{.server = tcp_address, .protocol = GetParam(), .data_bytes = 4 * kMiB};

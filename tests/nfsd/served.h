@@ -17,6 +17,7 @@
 #include "store/files.h"
 #include "store/state.h"
 #include "tests/fabric/fabric.h"
+#include "tests/nfsd/sole_export.h"
 #include "transport/lanes.h"
 
 namespace casement::nfsd {
@@ -63,7 +64,7 @@ class Served : public testing::TestWithParam<rpc::Protocol> {
   ~Served() override;
 
  protected:
-  void restart(ExportOptions options = {.squash_root = false}, store::TreeOptions tree = {});
+  void restart(Rules rules = trusting());
 
   // The export, reached locally.
   fs::path local(const std::string& name) const { return folder_ / "export" / name; }
