@@ -26,6 +26,8 @@ declare -A packages=(
     prometheus-cpp-dev
     rpcsvc-proto"
   [test]="
+    dpkg-dev
+    file
     fuse3
     git
     gnuplot-nox
