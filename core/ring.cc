@@ -36,6 +36,9 @@ Ring::Ring(std::unique_ptr<io_uring> ring) : ring_(std::move(ring)), entries_(kR
 
 Ring::~Ring() {
   watch_.reset();
+  // liburing would close it behind the back of ThreadSanitizer, which would then take the next
+  // descriptor of that number for this one.
+  const Fd descriptor(std::exchange(ring_->ring_fd, -1));
   io_uring_queue_exit(ring_.get());
 }
 
