@@ -144,7 +144,7 @@ Result<uint64_t> parse_size(const std::string& text) {
     std::string bytes = text;
     CLI::AsSizeValue{kilo_is_1000}(bytes);
     return std::stoull(bytes);
-  } catch (const CLI::ValidationError&) {
+  } catch (const std::exception&) {  // CLI11's, or stoull's for too many digits
     return refusal;
   }
 }

@@ -117,8 +117,8 @@ Result<> check_disk(const nvmf::NamespaceOptions& disk) {
       fmt::format("it needs at least one block of {} bytes; make it larger", disk.block_bytes));
 }
 
-// The same for every name of one disk.
-std::string disk_identity(const fs::path& path) {
+// The same for every name of one disk or directory.
+std::string identity_of(const fs::path& path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) return resolved(path);
   if (S_ISBLK(status.st_mode)) return std::to_string(status.st_rdev);
@@ -172,6 +172,10 @@ class Settler {
     const auto directory = exportable(*table.find("path"));
     TRY(directory);
     places_.push_back({layers.has("name") ? layers.text("name") : directory->native(), *directory});
+    if (const auto named = nfsd::Exports::check(std::span(places_).last(1)); !named) {
+      return fail_at(layers.has("name") ? layers.value("name").origin : table.origin,
+                     named.error().message());
+    }
     if (const auto fits = nfsd::Exports::check(places_); !fits) {
       return fail_at(table.origin, fits.error().message());
     }
@@ -183,6 +187,7 @@ class Settler {
     settings_.exports.push_back(
         {.origin = table.origin,
          .place = places_.back(),
+         .identity = identity_of(*directory),
          .state_directory = resolved(*state),
          .rules = {.allow = *allow,
                    .read_only = layers.is_on("read-only"),
@@ -218,7 +223,7 @@ class Settler {
         .block_bytes = static_cast<uint32_t>(layers.number("block-size")),
         .volume = {.read_only = layers.is_on("read-only"), .direct = layers.is_on("direct")}};
     if (layers.has("size")) disk.size = layers.number("size");
-    const auto [earlier, is_new] = disks_.emplace(disk_identity(disk.path), disk.path);
+    const auto [earlier, is_new] = disks_.emplace(identity_of(disk.path), disk.path);
     if (!is_new) {
       return fail(EEXIST, fmt::format("{} and {} are the same disk; name it once",
                                       earlier->second.native(), disk.path.native()));
@@ -263,7 +268,9 @@ class Settler {
                                                  : settings_.exports.front().state_directory;
     TRY(first);
     settings_.state_directory = resolved(*first);
-    if (invocation_.file.empty() || !invocation_.flags.exports.empty()) return {};
+    const Config& typed = invocation_.flags;
+    const bool disks_from_file = typed.subsystems.empty() && !config_.subsystems.empty();
+    if (invocation_.file.empty() || (!typed.exports.empty() && !disks_from_file)) return {};
     const fs::path file = fs::absolute(invocation_.file);
     const auto link = default_state_directory(resolved(file.parent_path()) / file.filename());
     TRY(link);

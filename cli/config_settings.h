@@ -21,6 +21,7 @@ struct Invocation {
 struct ExportSettings {
   std::string origin;
   nfsd::Exports::Place place;
+  std::string identity;  // of the directory that the path led to
   std::filesystem::path state_directory;
   nfsd::Rules rules;
   bool direct = false;

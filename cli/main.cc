@@ -20,7 +20,7 @@ void finish(const Result<>& result) {
 }
 
 int run(int argc, char** argv) {
-  CLI::App app("An NFS server and client for RDMA and TCP.", "casement");
+  CLI::App app("An NFS and NVMe-oF server, and an NFS client, for RDMA and TCP.", "casement");
   app.set_version_flag("--version", "casement " CASEMENT_VERSION);
   app.require_subcommand(0, 1);
   add_serve_command(app);

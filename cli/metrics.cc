@@ -75,11 +75,10 @@ Result<transport::Address> parse_metrics_address(const std::string& text) {
   uint16_t port = 0;
   if (colon == std::string::npos || colon == 0 ||
       std::from_chars(&text[colon + 1], end, port) != std::from_chars_result{end, {}}) {
-    return fail(EINVAL,
-                fmt::format("--metrics: '{}' is not ADDR:PORT, as in 127.0.0.1:9420", text));
+    return fail(EINVAL, fmt::format("'{}' is not ADDR:PORT, as in 127.0.0.1:9420", text));
   }
   const auto found = transport::Address::resolve(text.substr(0, colon), port);
-  if (!found) return fail(found.error().code, "--metrics: " + found.error().message());
+  TRY(found);
   return found->front();
 }
 

@@ -63,6 +63,9 @@ Result<> take_flag(const CLI::Option& option, const Key& key, Table& flags) {
 
 Result<Invocation> invocation_of(const CLI::App& command) {
   Invocation invocation{.file = command["--config"]->as<std::string>()};
+  if (command.count("--config") > 0 && invocation.file.empty()) {
+    return fail_at("--config", "the name is empty; name a TOML file");
+  }
   Config& flags = invocation.flags;
   for (const Key& key : all_keys()) {
     if ((key.places & Key::kFlag) == 0 || command.count(flag_of(key)) == 0) continue;

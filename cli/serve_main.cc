@@ -34,8 +34,8 @@ Result<> reread(const Invocation& invocation, Site& site) try {
   set_verbosity(*wanted);
   if (const std::string now = site.announcement(); now != before) announce(now);
   return {};
-} catch (const std::system_error& error) {
-  return fail(error.code().value(), error.what());
+} catch (const std::exception& error) {
+  return fail(EIO, error.what());
 }
 
 void reload(const Invocation& invocation, Site& site) {

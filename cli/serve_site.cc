@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "cli/serve_process.h"
 #include "core/log.h"
@@ -23,6 +24,12 @@ std::string clients_in(const std::vector<transport::Subnet>& subnets) {
   std::vector<std::string> texts(subnets.size());
   std::ranges::transform(subnets, texts.begin(), &transport::Subnet::text);
   return texts.empty() ? "nobody" : fmt::format("{}", fmt::join(texts, " "));
+}
+
+bool is_exported(const Settings& settings, const ExportSettings& which) {
+  return std::ranges::any_of(settings.exports, [&which](const ExportSettings& each) {
+    return each.place.directory == which.place.directory;
+  });
 }
 
 Result<> remember_state_directory(const Settings& settings) {
@@ -75,8 +82,9 @@ Result<> Site::apply(Settings wanted) {
   std::vector<std::string> kept;
   if (!nvme_ && !wanted.subsystems.empty())
     draft.nvme = std::make_unique<NvmeService>(lanes_, memory_);
-  TRY(beside_the_loop([&] {
-    kept = keep_what_needs_restart(wanted);
+  TRY(beside_the_loop([&]() -> Result<> {
+    TRY(check_directories(wanted));
+    TRY(keep_what_needs_restart(wanted, kept));
     return open_stores(wanted, draft);
   }));
   TRY(start_services(wanted, draft));
@@ -87,13 +95,33 @@ Result<> Site::apply(Settings wanted) {
   return {};
 }
 
-// Puts the values in force back into `wanted`, and names them.
-std::vector<std::string> Site::keep_what_needs_restart(Settings& wanted) const {
+// Half of such a change would leave clients with neither directory, or put the new one's rules on
+// the old one.
+Result<> Site::check_directories(const Settings& wanted) const {
+  for (const ExportSettings& each : wanted.exports) {
+    const auto refuse = [&each](std::string_view what) {
+      return fail_at(each.origin, fmt::format("{} {}; restart the server to export it",
+                                              each.place.directory.native(), what));
+    };
+    if (const OpenExport* open = find_export(exports_, each)) {
+      if (open->settings.identity == each.identity) continue;
+      return refuse("has been replaced or mounted over since it was opened");
+    }
+    for (const ExportSettings& old : settings_.exports) {
+      const std::array both{old.place, each.place};
+      if (is_exported(wanted, old) || nfsd::Exports::check(both)) continue;
+      return refuse("would take the place of " + old.place.directory.native());
+    }
+  }
+  return {};
+}
+
+// Puts the values in force back into `wanted`, and names them in `kept`.
+Result<> Site::keep_what_needs_restart(Settings& wanted, std::vector<std::string>& kept) const {
   std::vector<std::string_view> fixed{"threads", "memory", "metrics"};
   if (nfs_ || nvme_) fixed.emplace_back("listen");
   if (nfs_) fixed.insert(fixed.end(), {"nfs-port", "rdma-port", "lease", "no-rpcbind"});
   if (nvme_) fixed.emplace_back("nvme-port");
-  std::vector<std::string> kept;
   for (const std::string_view key : fixed) {
     if (wanted.number(key) == settings_.number(key) && wanted.texts(key) == settings_.texts(key)) {
       continue;
@@ -109,8 +137,7 @@ std::vector<std::string> Site::keep_what_needs_restart(Settings& wanted) const {
     wanted.state_link.clear();
   }
   keep_exports(wanted, kept);
-  keep_disks(wanted, kept);
-  return kept;
+  return keep_disks(wanted, kept);
 }
 
 void Site::keep_exports(Settings& wanted, std::vector<std::string>& kept) const {
@@ -144,24 +171,35 @@ void Site::keep_exports(Settings& wanted, std::vector<std::string>& kept) const 
   }
 }
 
-void Site::keep_disks(Settings& wanted, std::vector<std::string>& kept) const {
-  std::map<std::filesystem::path, const nvmf::NamespaceOptions*> served;
+Result<> Site::keep_disks(Settings& wanted, std::vector<std::string>& kept) const {
+  using Home = std::pair<const nvmf::SubsystemOptions*, const nvmf::NamespaceOptions*>;
+  std::map<std::filesystem::path, Home> served;
   for (const nvmf::SubsystemOptions& subsystem : settings_.subsystems) {
-    for (const nvmf::NamespaceOptions& disk : subsystem.namespaces) served[disk.path] = &disk;
+    for (const nvmf::NamespaceOptions& disk : subsystem.namespaces) {
+      served[disk.path] = {&subsystem, &disk};
+    }
   }
   for (nvmf::SubsystemOptions& subsystem : wanted.subsystems) {
     for (nvmf::NamespaceOptions& disk : subsystem.namespaces) {
-      const auto old = served.find(disk.path);
-      if (old == served.end()) continue;
+      if (!served.contains(disk.path)) continue;
+      const auto [home, old] = served.at(disk.path);
+      if (disk.volume.read_only && !old->volume.read_only &&
+          (clients_in(subsystem.allow) != clients_in(home->allow) ||
+           subsystem.allowed_hosts != home->allowed_hosts)) {
+        return fail(EBUSY, fmt::format("{} turns read-only only at a restart, so hosts admitted "
+                                       "now could write to it; restart the server",
+                                       disk.path.native()));
+      }
       const auto keep = [&](std::string_view key, auto& value, const auto& in_force) {
         if (std::exchange(value, in_force) == in_force) return;
         kept.push_back(fmt::format("{} of {}", key, disk.path.native()));
       };
-      keep("block-size", disk.block_bytes, old->second->block_bytes);
-      keep("read-only", disk.volume.read_only, old->second->volume.read_only);
-      keep("direct", disk.volume.direct, old->second->volume.direct);
+      keep("block-size", disk.block_bytes, old->block_bytes);
+      keep("read-only", disk.volume.read_only, old->volume.read_only);
+      keep("direct", disk.volume.direct, old->volume.direct);
     }
   }
+  return {};
 }
 
 Result<store::State*> Site::state_in(const std::filesystem::path& directory, Draft& draft) {
@@ -229,11 +267,8 @@ void Site::adopt(Settings wanted, Draft& draft) {
   states_.merge(draft.states);
   std::ranges::move(draft.exports, std::back_inserter(exports_));
   for (const ExportSettings& old : settings_.exports) {
-    const auto same = [&old](const auto& now) {
-      return now.place.directory == old.place.directory;
-    };
-    if (std::ranges::any_of(wanted.exports, same)) continue;
-    log::info("no longer exporting {}", old.place.directory.native());
+    if (!is_exported(wanted, old))
+      log::info("no longer exporting {}", old.place.directory.native());
   }
   settings_ = std::move(wanted);
   report(beside_the_loop([this] { return remember_state_directory(settings_); }));
@@ -275,6 +310,9 @@ std::vector<std::string> describe(const Settings& settings) {
     lines.push_back(fmt::format("exporting disks{} {} to {}, with state in {}",
                                 each.nqn.empty() ? "" : " as " + each.nqn, mode,
                                 clients_in(each.allow), settings.state_directory.native()));
+    if (each.allowed_hosts.empty()) continue;
+    lines.push_back(
+        fmt::format("only the hosts {} may use those disks", fmt::join(each.allowed_hosts, " ")));
   }
   if (lines.empty())
     lines.emplace_back("serving nothing: the file has no [[export]] or [[subsystem]]");

@@ -43,9 +43,10 @@ class Site : Pinned {
     nvmf::Catalog::Plan disks;
   };
 
-  std::vector<std::string> keep_what_needs_restart(Settings& wanted) const;
+  Result<> check_directories(const Settings& wanted) const;
+  Result<> keep_what_needs_restart(Settings& wanted, std::vector<std::string>& kept) const;
   void keep_exports(Settings& wanted, std::vector<std::string>& kept) const;
-  void keep_disks(Settings& wanted, std::vector<std::string>& kept) const;
+  Result<> keep_disks(Settings& wanted, std::vector<std::string>& kept) const;
   Result<store::State*> state_in(const std::filesystem::path& directory, Draft& draft);
   Result<> open_stores(const Settings& wanted, Draft& draft);
   Result<> start_services(const Settings& wanted, Draft& draft);
@@ -65,7 +66,7 @@ class Site : Pinned {
   std::unique_ptr<StatusServer> status_;
 };
 
-// One line for each export and subsystem: what it is, and whom it admits.
+// Lines that say what each export and subsystem is, and whom it admits.
 std::vector<std::string> describe(const Settings& settings);
 
 }  // namespace casement::cli

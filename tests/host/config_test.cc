@@ -99,6 +99,11 @@ TEST_F(Checking, WhatTheCommandLineNamesReplacesItsKindAndKeepsItsRules) {
               testing::StartsWith("exporting third read-only to 192.0.2.0/24\nexporting disks"));
 }
 
+TEST_F(Checking, NamesTheHostsThatMayUseDisks) {
+  EXPECT_THAT(accepted("[[subsystem]]\nallow-host = ['nqn.a', 'nqn.b']"),
+              testing::EndsWith("\nonly the hosts nqn.a nqn.b may use those disks\n"));
+}
+
 TEST_F(Checking, EveryFlagIsAKey) {
   Server help({.arguments = {"--help"}});
   ASSERT_EQ(help.wait(), 0);
@@ -137,17 +142,19 @@ TEST_F(Checking, MistakesInValuesNameTheirLineAndRemedy) {
   expect_refusal("allow = [\n1]", 2, "a list of strings");
   expect_refusal("allow-host = 'me'", 1, "write a name such as");
   expect_refusal("listen = []", 1, "add an address");
+  expect_refusal("metrics = '9420'", 1, ":1: metrics: '9420' is not ADDR:PORT");
   expect_refusal("state-dir = '~/state'", 1, "in full");
   expect_refusal("state-dir = \"a\\u0000b\"", 1, "NUL");
   expect_refusal("[[export]]\npath = ''", 2, "empty");
   expect_refusal("[[export]]\npath = \"mis\\nsing\"", 2, "mis\\x0asing': No such file");
-  expect_refusal("[[export]]\npath = 'export'\nname = 'a'", 1, "like /data");
+  expect_refusal("[[export]]\npath = 'export'\nname = 'a'", 3, "like /data");
   expect_refusal("state-dir = 'other/state'\n[[export]]\npath = 'other'", 2, "inside the export");
   const std::string disk = "[[subsystem]]\n[[subsystem.namespace]]\npath = 'disk'\n";
   expect_refusal(disk, 3, "add a size");
   expect_refusal(disk + "size = 511", 3, "at least one block");
   expect_refusal(disk + "size = 512\nread-only = true", 3, "create it first");
-  for (const char* size : {"-1", "'10q'", "1.5", "'99999999999999999999g'", "'9999999999t'"}) {
+  for (const char* size : {"-1", "'10q'", "1.5", "'99999999999999999999g'", "'9999999999t'",
+                           "'99999999999999999999999'"}) {
     expect_refusal(disk + "size = " + size, 4, "10GiB");
   }
 }
@@ -169,6 +176,7 @@ TEST_F(Checking, RefusesDuplicatesUnderAnyName) {
 
 TEST_F(Checking, RefusesWhatIsNotASmallFile) {
   EXPECT_THAT(refusal(folder / "missing"), HasSubstr("missing: No such file"));
+  EXPECT_THAT(refusal(""), HasSubstr("--config: the name is empty"));
   ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0666), 0);
   for (const char* name : {"pipe", "export"}) {
     EXPECT_THAT(refusal(folder / name), HasSubstr("not a regular file"));

@@ -206,6 +206,7 @@ TEST_F(Reloading, ABadFileChangesNothing) {
   const std::string changed = fmt::format("{}allow = []\n{}", kFirstExport, kSecondExport);
   EXPECT_THAT(reload(changed + "oops = 1"),
               AllOf(HasSubstr("not reloaded"), HasSubstr("toml:13: ")));
+  EXPECT_THAT(reload("memory = '99999999999999999999999'"), HasSubstr("is not a size"));
   // These two fail only once the first export's neighbour is open.
   make_directory("third");
   EXPECT_THAT(reload(changed + "[[export]]\npath = 'third'\nstate-dir = 'casement.toml/x'"),
@@ -236,6 +237,37 @@ TEST_F(Reloading, NamesWhatNeedsARestartAndAppliesTheRest) {
   }
   EXPECT_EQ(client.mount("/a"), root);
   EXPECT_EQ(client.mkdir(root, "x"), EROFS);
+}
+
+TEST_F(Reloading, AnotherDirectoryInAnExportsPlaceIsRefusedWhole) {
+  serve(kFirstExport);
+  Visitor client = visitor();
+  const std::string root = client.mount("/a");
+  EXPECT_THAT(reload("[[export]]\npath = 'other'\nname = '/a'"),
+              AllOf(HasSubstr("not reloaded"), HasSubstr("would take the place of")));
+  EXPECT_EQ(client.getattr(root), 0);
+  fs::rename(exported, folder / "private");
+  make_directory("export");
+  EXPECT_THAT(reload(fmt::format("{}allow = '127.0.0.9'", kFirstExport)),
+              AllOf(HasSubstr("not reloaded"), HasSubstr("has been replaced")));
+}
+
+TEST_F(Reloading, ADiskThatStaysWritableGetsNoNewHosts) {
+  const std::string few = "allow = '127.0.0.2'\nallow-host = 'nqn.a'\n";
+  serve(few + kOneDisk);
+  const std::string frozen = fmt::format("{}read-only = true", kOneDisk);
+  for (const char* more : {"allow = '127.0.0.2'\n", "allow-host = 'nqn.a'\n"}) {
+    EXPECT_THAT(reload(more + frozen), AllOf(HasSubstr("not reloaded"), HasSubstr("could write")));
+  }
+  EXPECT_THAT(reload(few + frozen), HasSubstr("need a restart: read-only of"));
+}
+
+TEST_F(Reloading, AFilesDisksKeepTheirIdentityBesideDir) {
+  serve(fmt::format("{}{}", kFirstExport, kOneDisk));
+  const std::string nqn = nqn_in(server->output());
+  ASSERT_EQ(server->stop(SIGTERM), 0);
+  start(with_config({folder / "other"}));
+  EXPECT_EQ(nqn_in(server->output()), nqn);
 }
 
 TEST_F(Reloading, WithoutAFileSighupIsHarmless) {
