@@ -108,7 +108,7 @@ class Server::State {
       // Denied peers must not use up the room of those that are allowed.
       return connections.size() < options.max_connections / 8;
     }
-    if (!connections.make_room(arrival.remote, options.max_connections, {})) {
+    if (!connections.make_room(arrival.remote, options.max_connections)) {
       complain(arrival.remote, fmt::format("{} connections are open; close some, or raise --memory "
                                            "and ulimit -n",
                                            connections.size()));
@@ -143,7 +143,7 @@ Result<Address> Server::listen_tcp(const Address& address) {
         state_->accept_tcp(std::move(socket), {remote, local});
       });
   TRY(listener);
-  (*listener)->on_shortage = [this] { state_->connections.shed({}); };
+  (*listener)->on_shortage = [this] { state_->connections.shed(); };
   return state_->tcp_listeners.emplace_back(std::move(*listener))->address();
 }
 

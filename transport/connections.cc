@@ -16,6 +16,9 @@ constexpr unsigned kStallTicks = 8;
 // Progress is this much in kStallTicks. It excuses a transfer for only so long.
 constexpr uint64_t kProgressBytes = 64 * kKiB;
 constexpr unsigned kLongestTransferTicks = 140;
+// When room is short, a connection that has been idle for this long gives way.
+constexpr Clock::duration kIdleBeforeFirstRequest = std::chrono::seconds(2);
+constexpr Clock::duration kIdleBetweenRequests = std::chrono::minutes(2);
 constexpr auto kDrainTime = std::chrono::seconds(5);
 
 // Linux's tcp_info as far as its byte counts, which glibc's leaves out.
@@ -110,22 +113,22 @@ struct Connections::Seat {
   bool closing = false;
 };
 
-bool Connections::make_room(const Address& remote, size_t limit, const Patience& patience) {
+bool Connections::make_room(const Address& remote, size_t limit) {
   const size_t own = count_from(remote);
   const std::scoped_lock lock(mutex_);
   // Those that are closing still hold their memory, so only a few may overlap their successors.
   if (count_ > limit + (limit / 16)) return false;
-  return count_ - closing_ < limit || evict(1, std::max(limit / 4, own + 1), patience) > 0;
+  return count_ - closing_ < limit || evict(1, std::max(limit / 4, own + 1)) > 0;
 }
 
-void Connections::shed(const Patience& patience) {
+void Connections::shed() {
   constexpr size_t kModestCount = 16;  // the most that one NFS mount opens
   const std::scoped_lock lock(mutex_);
-  if (closing_ == 0) evict((count_ / 8) + 1, std::max(count_ / 4, kModestCount), patience);
+  if (closing_ == 0) evict((count_ / 8) + 1, std::max(count_ / 4, kModestCount));
 }
 
 // The greediest host loses first: connections that it never used, and then the longest idle.
-size_t Connections::evict(size_t most, size_t fair_share, const Patience& patience) {
+size_t Connections::evict(size_t most, size_t fair_share) {
   using Rank = std::tuple<size_t, bool, Clock::duration>;
   std::vector<std::pair<Rank, const std::shared_ptr<Seat>*>> candidates;
   const Clock::time_point now = Clock::now();
@@ -133,8 +136,7 @@ size_t Connections::evict(size_t most, size_t fair_share, const Patience& patien
     for (const std::shared_ptr<Seat>& seat : seats) {
       const bool unused = seat->requests() == 0;
       const Clock::duration idle = seat->idle(now);
-      const bool overdue =
-          idle >= (unused ? patience.before_first_request : patience.between_requests);
+      const bool overdue = idle >= (unused ? kIdleBeforeFirstRequest : kIdleBetweenRequests);
       if (!seat->closing && (overdue || seats.size() > fair_share)) {
         candidates.emplace_back(Rank(seats.size(), unused, idle), &seat);
       }

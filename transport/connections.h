@@ -88,17 +88,11 @@ class Connections : Pinned {
  public:
   using Factory = std::move_only_function<std::unique_ptr<Connection>()>;
 
-  // When room is short, a connection gives way if its host holds more than a quarter of the room,
-  // and more than the newcomer's will; or if it has been idle for this long.
-  struct Patience {
-    Clock::duration before_first_request = std::chrono::seconds(2);
-    Clock::duration between_requests = std::chrono::minutes(2);
-  };
-
-  // Whether one more connection from `remote` fits, if need be in place of one that gives way.
-  bool make_room(const Address& remote, size_t limit, const Patience& patience);
+  // Whether one more connection from `remote` fits, if need be in place of one that gives way: one
+  // long idle, or whose host holds more than a quarter of the room, and more than `remote` will.
+  bool make_room(const Address& remote, size_t limit);
   // Closes up to an eighth of the connections, of those that give way, to free their descriptors.
-  void shed(const Patience& patience);
+  void shed();
 
   // Calls the factory on the lane's loop.
   void start(Lane& lane, Factory factory, Arrival arrival = {});
@@ -124,7 +118,7 @@ class Connections : Pinned {
   Task<> run(OnLoop& home, std::shared_ptr<Seat> seat, std::unique_ptr<Connection> connection);
   void vacate(const std::shared_ptr<Seat>& seat);
   // These two need the mutex held.
-  size_t evict(size_t most, size_t fair_share, const Patience& patience);
+  size_t evict(size_t most, size_t fair_share);
   void close_seat(const std::shared_ptr<Seat>& seat, const Error& why);
   static Task<> drain_loop(OnLoop& home);
 
