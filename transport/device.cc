@@ -23,7 +23,8 @@ Result<std::shared_ptr<Device>> Device::open(ibv_context* context) {
 }
 
 // A list from librdmacm holds each device in it until it is freed. To hold one alone, its entry
-// moves to a list of its own.
+// moves to a list of its own. No manual promises that this works: it rests on rdma_free_devices
+// releasing the entries that it finds, and then calling free().
 Result<std::shared_ptr<Device>> Device::open_and_hold(ibv_context* context) {
   auto device = open(context);
   TRY(device);
