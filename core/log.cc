@@ -12,11 +12,12 @@ namespace casement {
 namespace {
 
 spdlog::logger& logger() {
-  static spdlog::logger instance = [] {
+  // Never destroyed: the library's threads may still be running when their program exits.
+  static spdlog::logger& instance = *new spdlog::logger([] {
     spdlog::logger made("casement", std::make_shared<spdlog::sinks::stderr_sink_mt>());
     made.set_pattern("%Y-%m-%d %T.%e %l: %v");
     return made;
-  }();
+  }());
   return instance;
 }
 
@@ -31,7 +32,7 @@ struct FailureRecord {
 };
 
 FailureRecord& failure_record() {
-  static FailureRecord instance;
+  static FailureRecord& instance = *new FailureRecord;  // as the logger
   return instance;
 }
 

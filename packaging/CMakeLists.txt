@@ -1,7 +1,7 @@
 # libcasement.so: the two public APIs, with all that they use inside it and hidden.
 include(CMakePackageConfigHelpers)
 
-add_library(casement_shared SHARED
+add_library(casement_shared SHARED embedded.cc
   $<TARGET_OBJECTS:casement_client> $<TARGET_OBJECTS:casement_tirpc>)
 add_library(casement::casement ALIAS casement_shared)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

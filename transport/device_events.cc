@@ -29,6 +29,7 @@ struct DeviceRegistry {
   std::map<const ibv_device*, std::string> present;
   Clock::time_point next_look;
   bool owes_release = false;
+  bool reads_events = true;
 };
 
 DeviceRegistry& device_registry() {
@@ -38,17 +39,24 @@ DeviceRegistry& device_registry() {
 
 }  // namespace
 
+void leave_async_events_unread() {
+  const std::scoped_lock lock(device_registry().mutex);
+  device_registry().reads_events = false;
+}
+
 // The events of one context, for the watches of one loop.
 class EventInbox : Pinned {
  public:
   explicit EventInbox(ibv_context* context)
       : context(context), doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
     if (!doorbell_) throw_errno("cannot watch an RDMA device");
-    make_nonblocking(context->async_fd);
     doorbell_watch_.emplace(doorbell_.get(), EPOLLIN, [this] { catch_up(); });
-    device_watch_.emplace(context->async_fd, EPOLLIN, [this] { catch_up(); });
     DeviceRegistry& registry = device_registry();
     const std::scoped_lock lock(registry.mutex);
+    if (registry.reads_events) {
+      make_nonblocking(context->async_fd);
+      device_watch_.emplace(context->async_fd, EPOLLIN, [this] { catch_up(); });
+    }
     registry.inboxes.push_back(this);
     if (registry.surveys > 0) {
       registry.present.emplace(context->device, ibv_get_device_name(context->device));
@@ -89,9 +97,16 @@ class EventInbox : Pinned {
   List<DeviceWatch> watches;
 
  private:
-  // Reading under the mutex means that no event is ever on its way between two threads.
   std::vector<DeviceEvent> take() {
     const std::scoped_lock lock(device_registry().mutex);
+    if (device_watch_) read_device();
+    eventfd_t rings = 0;
+    eventfd_read(doorbell_.get(), &rings);
+    return std::exchange(waiting_, {});
+  }
+
+  // Reading under the mutex means that no event is ever on its way between two threads.
+  void read_device() {
     ibv_async_event raw{};
     while (ibv_get_async_event(context, &raw) == 0) {
       DeviceEvent event{raw.event_type};
@@ -107,9 +122,6 @@ class EventInbox : Pinned {
       waiting_.push_back({IBV_EVENT_DEVICE_FATAL});
       Loop::current().defer(stop_job_);
     }
-    eventfd_t rings = 0;
-    eventfd_read(doorbell_.get(), &rings);
-    return std::exchange(waiting_, {});
   }
 
   Fd doorbell_;

@@ -25,6 +25,11 @@ struct DeviceEvent {
   }
 };
 
+// Only one reader gets each event, and librdmacm gives a whole process one context for each device.
+// So inside another's program, watches get only what a DeviceSurvey finds. Call it before the
+// first.
+void leave_async_events_unread();
+
 class EventInbox;
 
 // Delivers all of a context's events on the current loop, whichever thread reads them. Destroy it
