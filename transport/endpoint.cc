@@ -137,10 +137,13 @@ Result<> RdmaListener::listen() try {
   rdma_cm_id* id = (*endpoint)->id();
   int only_this_family = 1;
   rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only_this_family, sizeof(int));
+  // The kernel takes a loopback address for a wildcard. It refuses one if any other address has the
+  // port, and would otherwise listen on every device.
   if (rdma_bind_addr(id, const_cast<sockaddr*>(address_.raw())) != 0) {
-    return errno == ENODEV ? no_device_for(address_) : listen_failure(address_, "RDMA", errno);
+    const int code = errno;
+    const bool unserved = code == ENODEV || (code == EADDRNOTAVAIL && address_.is_loopback());
+    return unserved ? no_device_for(address_) : listen_failure(address_, "RDMA", code);
   }
-  // The kernel takes a loopback address for a wildcard, and would listen on every device.
   if (id->verbs == nullptr && !address_.is_wildcard()) return no_device_for(address_);
   if (rdma_listen(id, kRdmaBacklog) != 0) return listen_failure(address_, "RDMA", errno);
 

@@ -56,6 +56,15 @@ bool port_is_taken(const Id& id) {
   });
 }
 
+// To the kernel a loopback address is a wildcard, which shares its port with no other address.
+bool clashes_as_loopback(const sockaddr& address) {
+  return address.sa_family == AF_INET && host_of(address)[kIpv4Offset] == IN_LOOPBACKNET &&
+         std::any_of(world().ids.begin(), world().ids.end(), [&](const auto& entry) {
+           const Id& other = *entry.first;
+           return other.owns_port && port_of(other.route.addr.src_addr) == port_of(address);
+         });
+}
+
 // Claims the port of the id's source address, or any free one if that is zero.
 bool claim_port(Id& id) {
   in_port_t& port = id.route.addr.src_sin.sin_port;
@@ -119,7 +128,9 @@ int rdma_bind_addr(rdma_cm_id* id, sockaddr* addr) {
   if (self.state != Id::State::kIdle) return minus_one_with(refuse(EINVAL, "bound an id twice"));
   if (!is_ip(*addr)) return minus_one_with(EAFNOSUPPORT);
   Device* device = device_at(*addr);
-  if (device == nullptr && !is_wildcard(*addr)) return minus_one_with(ENODEV);
+  if (device == nullptr && !is_wildcard(*addr)) {
+    return minus_one_with(clashes_as_loopback(*addr) ? EADDRNOTAVAIL : ENODEV);
+  }
   std::memcpy(&id->route.addr.src_storage, addr, size_of(*addr));
   if (!claim_port(self)) return minus_one_with(EADDRINUSE);
   if (device != nullptr) attach(self, *device);

@@ -232,6 +232,17 @@ TEST_F(InlineLimit, IsFoundOnlyOnce) {
   EXPECT_EQ(fabric.counters().qp_attempts, attempts);
 }
 
+TEST(Listening, LoopbackHasNoDeviceEvenIfAnotherAddressHasThePort) {
+  fabric::Fabric fabric;
+  fabric.add_device("hca0", fabric::rxe(), {"192.0.2.1"});
+  const Loop loop;
+  const auto first = RdmaListener::create(Address::resolve("192.0.2.1", 4420)->front(), {});
+  ASSERT_TRUE(first);
+  const auto second = RdmaListener::create(Address::resolve("127.0.0.2", 4420)->front(), {});
+  ASSERT_FALSE(second);
+  EXPECT_EQ(second.error().code, ENODEV);
+}
+
 TEST(Inventory, ListsStrategiesByCapability) {
   EXPECT_THAT(inventory().error().message(), testing::HasSubstr("no usable RDMA device"));
   fabric::Fabric fabric;
