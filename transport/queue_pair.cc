@@ -9,13 +9,12 @@
 namespace casement::transport {
 namespace {
 
-// A few round trips of a real fabric. Sleeping and waking costs about as much.
-constexpr auto kPollTime = std::chrono::microseconds(50);
 // Work request ids: a send's is its sequence number, a Receive's its offset with this bit.
 constexpr uint64_t kReceiveBit = uint64_t{1} << 63U;
 constexpr uint8_t kRetries = 6;
 // So much is worth a post of its own: the device moves it while the loop prepares more.
 constexpr size_t kPostBytes = 64 * kKiB;
+constexpr size_t kPostRequests = 8;
 
 rdma_conn_param connection_parameters(ConstBytes private_data) {
   return {.private_data = private_data.data(),
@@ -231,7 +230,7 @@ Task<Result<>> QueuePair::finish(size_t slots) {
     Batch batch;
     batch.last_request = last_batched_ = last_queued_;
     batches_.push_back(batch);
-    if (unposted_bytes_ >= kPostBytes) post();
+    if (unposted_bytes_ >= kPostBytes || sends_.requests.size() >= kPostRequests) post();
     co_await batch.ended.wait();
     slots_.release(slots);
     if (last_completed_ >= batch.last_request) co_return Result<>();
@@ -263,7 +262,7 @@ void QueuePair::post() {
       // The provider needs the old key while it posts a bind, and leaves the new one to us.
       if (request.opcode == IBV_WR_BIND_MW) request.bind_mw.mw->rkey = request.bind_mw.rkey;
     }
-    last_activity_ = Loop::current().now();
+    patience_.note_activity(Loop::current().now());
     Loop::current().poll(poll_job_);
   }
   receives_.requests.clear();
@@ -286,8 +285,8 @@ void QueuePair::keep_polling() {
   if (failure_) return;
   Loop& loop = Loop::current();
   if (poll()) {
-    last_activity_ = loop.now();
-  } else if (loop.now() - last_activity_ >= kPollTime) {
+    patience_.note_activity(loop.now());
+  } else if (patience_.exhausted(loop.now())) {
     if (armed_) return;
     // A completion may slip in just before this, so there is one more poll.
     armed_ = true;
@@ -344,7 +343,7 @@ void QueuePair::probe() {
   if (failure_) return;
   probe_timer_.start(options_.probe_interval);
   if (device_->is_iwarp() && !has_received_) return;  // there the connecting side sends first
-  if (Loop::current().now() - last_activity_ < options_.probe_interval) return;
+  if (patience_.quiet_for(Loop::current().now()) < options_.probe_interval) return;
   if (!check_state() || probe_request_ != 0 || !slots_.try_acquire()) return;
   queue(IBV_WR_RDMA_WRITE);
   probe_request_ = last_batched_ = last_queued_;

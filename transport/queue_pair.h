@@ -9,6 +9,7 @@
 #include "transport/diagnosis.h"
 #include "transport/endpoint.h"
 #include "transport/mlx5.h"
+#include "transport/patience.h"
 #include "transport/region.h"
 
 namespace casement::transport {
@@ -24,7 +25,7 @@ struct Segment {
 // A reliable RDMA connection on the current loop.
 //
 // To send, await reserve(n), queue at most n requests, and await finish(n), with no suspension in
-// between. A turn's small requests leave in one post, and only its last is signalled. When finish()
+// between. A turn's small requests share posts, each with only its last signalled. When finish()
 // returns, with or without an error, the device is done with their memory.
 class QueuePair : Pinned {
  public:
@@ -148,7 +149,7 @@ class QueuePair : Pinned {
   uint64_t probe_request_ = 0;  // while one is in flight
   bool has_received_ = false;
   bool armed_ = false;
-  Clock::time_point last_activity_;
+  Patience patience_;
   std::optional<Error> failure_;
   bool broke_down_ = false;
   Evidence evidence_;
