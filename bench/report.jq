@@ -54,7 +54,7 @@ def beside_pread($name; $work):
   find("process"; "casement"; "whole_read/\($name)/depth:1") as $ours
   | find("process"; "casement"; "bare_pread").time_ns.median as $bare
   | target("In process, 4 KiB \($work)"; "`pread`"; "at most 2× its time, no allocation";
-      [($ours.time_ns.median | over($bare)), $ours.allocations.median];
+      [($ours.time_ns.median | over($bare)), $ours.allocations.most];
       .[0] <= 2 and .[1] == 0; "\(.[0] | times), \(.[1] | number) allocations");
 
 def targets:
@@ -77,7 +77,7 @@ def details:
   | "`\(.command)` at \(.commit), on \(.machine). Rounds: \($cells[0].rounds).\n\n" + ($cells
     | if $part == "process" then
         table(1; ["Benchmark", "Time, ns", "Allocations"];
-          sort_by(.work)[] | ["`\(.work)`", (.time_ns | with_spread(1)), (.allocations.median | number)])
+          sort_by(.work)[] | ["`\(.work)`", (.time_ns | with_spread(1)), (.allocations.most | number)])
       elif $part == "idle" then "It used \(.[0].percent | with_spread(1)) percent of a core."
       else comparison({client: "Client", strategies: "Strategy", mounts: "Path"}[$part] // "Server")
       end);

@@ -31,7 +31,8 @@ knfsd_up() {
     "$LAB_ADDR:$1" "[$LAB_ADDR6]:$1"
   echo 1048576 > /proc/fs/nfsd/max_block_size  # The default shrinks with memory.
   rpc.mountd --port 12048
-  rpc.nfsd --port 12049 --rdma=30049 --grace-time 10 --lease-time 15 8
+  # A thread for each request that a benchmark keeps in flight, so that all can share a sync.
+  rpc.nfsd --port 12049 --rdma=30049 --grace-time 10 --lease-time 15 16
 }
 
 # ganesha_up DIR: NFS-Ganesha on TCP 13049; MOUNT on TCP 13048. Debian's build has no RDMA.
