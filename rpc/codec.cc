@@ -1,6 +1,5 @@
 #include "rpc/codec.h"
 
-#include <algorithm>
 #include <array>
 
 namespace casement::rpc {

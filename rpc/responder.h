@@ -15,7 +15,7 @@ namespace casement::rpc {
 struct Service {
   std::vector<Program*> programs;
   ServerOptions options;
-  std::shared_ptr<ReplyCache> replies = std::make_shared<ReplyCache>();
+  std::shared_ptr<ReplyCache> replies;
   size_t replies_per_connection = ReplyCache::kRepliesPerConnection;
 };
 

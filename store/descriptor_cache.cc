@@ -1,6 +1,7 @@
 #include "store/descriptor_cache.h"
 
 #include <csignal>
+#include <vector>
 
 #include "store/node.h"
 

@@ -6,7 +6,6 @@
 #include <mutex>
 #include <thread>
 #include <unordered_map>
-#include <vector>
 
 #include "core/handles.h"
 

@@ -49,7 +49,6 @@ class Node : Pinned {
 
   // For the cache.
   bool writable() const { return file(OpenFile::Use::kWrite) != nullptr; }
-  bool deleted() const;
   // Called every second while the node is cached.
   void tend();
   bool closes_at_once() const;
@@ -57,6 +56,7 @@ class Node : Pinned {
 
  private:
   static constexpr uint64_t kNoOwner = UINT64_MAX;
+  bool deleted() const;
   void note_seen(const Attributes& now);
 
   Objects& objects_;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <filesystem>
 
 #include "core/workers.h"
 #include "store/change_counter.h"

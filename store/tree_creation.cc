@@ -233,7 +233,7 @@ class Creation {
     TRY(parent_syncer.sync());
     const auto directory = parent_.node->attributes();
     TRY(directory);
-    return Created{{file->node->handle(), change->after}, {*directory, *directory}, true};
+    return Created{{file->node->handle(), change->after}, {*directory, *directory}};
   }
 
   Objects& objects_;

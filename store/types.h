@@ -135,7 +135,6 @@ struct Found {
 struct Created {
   Object object;
   Change directory;
-  bool existed = false;
 };
 
 struct Linked {

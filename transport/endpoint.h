@@ -16,7 +16,6 @@ namespace casement::transport {
 // A connection manager's event, copied and already acknowledged.
 struct CmEvent {
   rdma_cm_event_type type{};
-  int status = 0;
   rdma_cm_id* id = nullptr;
   uint8_t initiator_depth = 0;
   std::vector<std::byte> private_data;

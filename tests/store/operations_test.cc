@@ -58,7 +58,6 @@ TEST_P(Operations, CreateModes) {
   EXPECT_EQ(must(tree->create(kAlice, root, "f", {})).object.attributes.size, 4U);
   const Created again =
       must(tree->create(kAlice, root, "f", {.attributes = {.mode = 0, .size = 0}}));
-  EXPECT_TRUE(again.existed);
   EXPECT_EQ(std::pair(again.object.attributes.size, again.object.attributes.mode),
             std::pair(0UL, 0600U));
 }
