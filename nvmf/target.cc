@@ -1,12 +1,14 @@
 #include "nvmf/target.h"
 
-#include "core/log.h"
+#include <fmt/core.h>
+
 #include "nvmf/tcp_pdu.h"
 
 namespace casement::nvmf {
 namespace {
 
 using transport::Address;
+using transport::log_refusal;
 
 constexpr auto kSizeCheckInterval = std::chrono::seconds(1);
 
@@ -16,10 +18,6 @@ Capabilities rdma_capabilities(size_t lockable_bytes) {
   constexpr uint16_t kFewQueues = 8;
   if (lockable_bytes < kPlentyBytes) return {Transport::kRdma, 0, kFewQueues};
   return {Transport::kRdma, kPageBytes};
-}
-
-void complain(const Address& remote, std::string_view why) {
-  log::warning("refused {}: {}", remote.text(), why);
 }
 
 std::unique_ptr<Queue> seated(std::unique_ptr<Queue> queue, std::unique_ptr<Seats::Seat> seat) {
@@ -44,7 +42,7 @@ Result<Address> Target::listen_tcp(const Address& address) {
         if (!admits(remote)) return;
         transport::Lane& lane = lanes_.next_for_tcp();
         auto seat = seats_.take(remote, lane.loop);
-        if (!seat) return complain(remote, seat.error().message());
+        if (!seat) return log_refusal(remote, seat.error().message());
         const transport::Arrival arrival{.remote = remote, .socket = socket.get()};
         connections_.start(
             lane,
@@ -74,19 +72,19 @@ Result<Address> Target::listen_rdma(const Address& address) {
 void Target::accept_rdma(std::unique_ptr<transport::Endpoint> endpoint) {
   if (!admits(endpoint->remote())) return refuse(*endpoint, RdmaRefusal::kNoResources);
   if (const auto refusal = check_rdma_request(*endpoint)) {
-    complain(endpoint->remote(),
-             fmt::format("it asked for no valid NVMe queue (status {}); check its port number",
-                         std::to_underlying(*refusal)));
+    log_refusal(endpoint->remote(),
+                fmt::format("it asked for no valid NVMe queue (status {}); check its port number",
+                            std::to_underlying(*refusal)));
     return refuse(*endpoint, *refusal);
   }
   const Result<transport::Lane*> lane = lanes_.next_for(*endpoint);
   if (!lane) {
-    complain(endpoint->remote(), lane.error().message());
+    log_refusal(endpoint->remote(), lane.error().message());
     return refuse(*endpoint, RdmaRefusal::kNoResources);
   }
   auto seat = seats_.take(endpoint->remote(), (*lane)->loop);
   if (!seat) {
-    complain(endpoint->remote(), seat.error().message());
+    log_refusal(endpoint->remote(), seat.error().message());
     return refuse(*endpoint, RdmaRefusal::kNoResources);
   }
   const transport::Arrival arrival{.remote = endpoint->remote()};
@@ -100,7 +98,7 @@ void Target::accept_rdma(std::unique_ptr<transport::Endpoint> endpoint) {
 
 bool Target::admits(const Address& remote) {
   if (catalog_.admits(remote)) return true;
-  complain(remote, "its address is not allowed; add it with --allow");
+  log_refusal(remote, "its address is not allowed; add it with --allow");
   return false;
 }
 

@@ -1,8 +1,9 @@
 #include "rpc/server.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "core/log.h"
 #include "rpc/responder.h"
 #include "transport/endpoint.h"
 #include "transport/tcp.h"
@@ -11,6 +12,7 @@ namespace casement::rpc {
 
 using transport::Address;
 using transport::Arrival;
+using transport::log_refusal;
 
 namespace {
 
@@ -63,7 +65,7 @@ class Server::State {
     if (!judge(arrival) || arrival.denied) return endpoint->reject();
     const Result<transport::Lane*> lane = lanes_.next_for(*endpoint);
     if (!lane) {
-      complain(endpoint->remote(), lane.error().message());
+      log_refusal(endpoint->remote(), lane.error().message());
       return endpoint->reject();
     }
     connections.start(
@@ -103,15 +105,16 @@ class Server::State {
   bool judge(Arrival& arrival) {
     const ServerOptions& options = service_.options;
     if (const std::string_view why = objection(arrival); !why.empty()) {
-      complain(arrival.remote, why);
+      log_refusal(arrival.remote, why);
       arrival.denied = true;
       // Denied peers must not use up the room of those that are allowed.
       return connections.size() < options.max_connections / 8;
     }
     if (!connections.make_room(arrival.remote, options.max_connections)) {
-      complain(arrival.remote, fmt::format("{} connections are open; close some, or raise --memory "
-                                           "and ulimit -n",
-                                           connections.size()));
+      log_refusal(arrival.remote,
+                  fmt::format("{} connections are open; close some, or raise --memory "
+                              "and ulimit -n",
+                              connections.size()));
       return false;
     }
     arrival.favoured = connections.favoured() < options.favoured_connections &&
@@ -120,10 +123,6 @@ class Server::State {
   }
 
   Service& service_for(const Arrival& arrival) { return arrival.favoured ? service_ : frugal_; }
-
-  static void complain(const Address& remote, std::string_view why) {
-    log::warning("refused {}: {}", remote.text(), why);
-  }
 
   transport::Lanes& lanes_;
   std::vector<transport::Subnet> allow_;

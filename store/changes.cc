@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 
-#include <filesystem>
-
 #include "core/log.h"
 #include "store/tree.h"
 
@@ -80,11 +78,9 @@ Result<> Syncer::sync() const { return fd_ ? sync_now(fd_.get()) : sync_now(root
 Result<> sync_now(int fd, int (*sync)(int)) {
   Result<> result = checked(sync(fd));
   if (!result) {
-    std::error_code unnamed;
-    const auto path = std::filesystem::read_symlink(ProcPath(fd).c_str(), unnamed);
     log::error(
         "cannot flush {}: {}; its last change may be lost, so check the disk and its free space",
-        path.native(), result.error().message());
+        path_of(fd), result.error().message());
   }
   return result;
 }

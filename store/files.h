@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 #include <shared_mutex>
+#include <vector>
 
 #include "store/descriptor_cache.h"
 #include "store/open_file.h"

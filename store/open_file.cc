@@ -2,8 +2,6 @@
 
 #include <sys/uio.h>
 
-#include <filesystem>
-
 #include "core/log.h"
 #include "core/workers.h"
 #include "store/files.h"
@@ -187,12 +185,10 @@ void OpenFile::end_sync(const Result<>& result) {
   if (!result) {
     last_error_ = result.error().code;
     if (unrepaired_error_.exchange(last_error_) == 0) {
-      std::error_code unnamed;
       log::error(
           "cannot flush {} (inode {}): {}; data written since its last flush may be lost, so "
           "check the disk and its free space",
-          std::filesystem::read_symlink(ProcPath(descriptor(Use::kRead)).c_str(), unnamed).native(),
-          key_.second, result.error().message());
+          path_of(descriptor(Use::kRead)), key_.second, result.error().message());
     }
     files_.note_loss(key_, last_error_);
     ++failures_;

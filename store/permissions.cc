@@ -90,8 +90,7 @@ Result<> check_new_attributes(const Credentials& who, const Attributes& object,
   if (wanted.uid == kInvalidId || wanted.gid == kInvalidId) return fail(EINVAL);
   const bool owner = acts_as_owner(who, object);
   if (wanted.size) {
-    if (object.type == FileType::kDirectory) return fail(EISDIR);
-    if (object.type != FileType::kRegular) return fail(EINVAL);
+    TRY(check_regular(object));
     if (*wanted.size > INT64_MAX) return fail(EFBIG);
     if (!owner && !may_write) return fail(EACCES);
   }

@@ -31,6 +31,12 @@ class Acl {
 
 bool has_default_acl(int directory);
 
+// Only a regular file has data to read, write or resize.
+inline Result<> check_regular(const Attributes& object) {
+  if (object.type == FileType::kRegular) return {};
+  return fail(object.type == FileType::kDirectory ? EISDIR : EINVAL);
+}
+
 // The rule of sticky directories.
 Result<> check_unlink(const Credentials& who, const Attributes& directory,
                       const Attributes& victim);

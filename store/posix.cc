@@ -39,6 +39,17 @@ ProcPath::ProcPath(int fd) {
   std::to_chars(end, &text_.back(), fd);
 }
 
+std::string path_of(int fd) {
+  std::error_code unnamed;
+  return std::filesystem::read_symlink(ProcPath(fd).c_str(), unnamed).native();
+}
+
+Result<> sync_name(const std::filesystem::path& path) {
+  const auto parent = opened(open((path.parent_path() / ".").c_str(), O_RDONLY | O_CLOEXEC));
+  TRY(parent);
+  return checked(fsync(parent->get()));
+}
+
 Result<Attributes> attributes_of(int fd) {
   static_assert(sizeof(long) == 8, "SYS_fstat fills a struct stat only on 64-bit machines");
   struct stat status{};

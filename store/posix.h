@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <array>
+#include <filesystem>
 #include <functional>
 
 #include "core/handles.h"
@@ -40,6 +41,12 @@ class ProcPath {
  private:
   std::array<char, 32> text_{};
 };
+
+// For messages. Empty if the kernel cannot say.
+std::string path_of(int fd);
+
+// Makes a name durable, by syncing the directory that holds it.
+Result<> sync_name(const std::filesystem::path& path);
 
 // Leaves file_system_id as the device number.
 Result<Attributes> attributes_of(int fd);

@@ -39,9 +39,7 @@ Result<> make_directories(const fs::path& directory) {
   if (access(directory.c_str(), F_OK) == 0) return {};
   TRY(make_directories(directory.parent_path()));
   if (mkdir(directory.c_str(), S_IRWXU) < 0 && errno != EEXIST) return fail(errno);
-  const auto parent = opened(open(directory.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
-  TRY(parent);
-  return checked(fsync(parent->get()));
+  return sync_name(directory);
 }
 
 }  // namespace

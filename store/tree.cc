@@ -112,8 +112,7 @@ Task<Result<Attributes>> Tree::check_open(const Credentials& who, ConstBytes han
                                           uint32_t wanted) {
   const auto file = co_await hold(*objects_, handle);
   CO_TRY(file);
-  if (file->attributes.type == FileType::kDirectory) co_return fail(EISDIR);
-  if (file->attributes.type != FileType::kRegular) co_return fail(EINVAL);
+  CO_TRY(check_regular(file->attributes));
   if (read_only_ && (wanted & kMayModify) != 0) co_return fail(EROFS);
   uint32_t rights = rights_of(who, *file);
   if ((rights & kMayExecute) != 0) rights |= kMayRead;

@@ -10,8 +10,7 @@ namespace {
 // A client cannot show that it opened the file while the mode allowed that, so owners may always
 // read and write. Running a program means reading it.
 Result<> check_data_access(const Credentials& who, const Held& file, OpenFile::Use use) {
-  if (file.attributes.type == FileType::kDirectory) return fail(EISDIR);
-  if (file.attributes.type != FileType::kRegular) return fail(EINVAL);
+  TRY(check_regular(file.attributes));
   if (acts_as_owner(who, file.attributes)) return {};
   const bool permitted = use == OpenFile::Use::kWrite
                              ? file.permits(who, W_OK)

@@ -27,9 +27,7 @@ Result<> Volume::create(const std::filesystem::path& path, uint64_t size) {
     if (size > INT64_MAX) return fail(EFBIG);
     TRY(checked(ftruncate(file.get(), static_cast<off_t>(size))));
     TRY(checked(fsync(file.get())));
-    const auto parent = opened(::open((path.parent_path() / ".").c_str(), O_RDONLY | O_CLOEXEC));
-    TRY(parent);
-    return checked(fsync(parent->get()));
+    return sync_name(path);
   };
   const auto file = opened(::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   const Result<> made = file ? fill(*file) : std::unexpected(file.error());

@@ -162,6 +162,10 @@ std::unexpected<Error> listen_failure(const Address& address, std::string_view p
                                 errno_text(code), remedy));
 }
 
+void log_refusal(const Address& remote, std::string_view why) {
+  log::warning("refused {}: {}", remote.text(), why);
+}
+
 void log_refusal(const std::system_error& error) {
   log::warning("refused a connection: {}; free some memory, or close other connections",
                error.what());

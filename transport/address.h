@@ -65,6 +65,8 @@ std::vector<Interface> local_interfaces();
 
 // Explains why binding or listening failed, for `protocol` "TCP" or "RDMA".
 std::unexpected<Error> listen_failure(const Address& address, std::string_view protocol, int code);
+// Reports a peer that is turned away.
+void log_refusal(const Address& remote, std::string_view why);
 // Reports a connection for which memory could not be mapped, or a descriptor not watched.
 void log_refusal(const std::system_error& error);
 
