@@ -65,7 +65,7 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  if (inputs_left == 0) renew_target();
+  if (inputs_left == 0 || current->worn_out) renew_target();
   --inputs_left;
   current->run(split({reinterpret_cast<const char*>(data), size}));
   return 0;

@@ -14,18 +14,24 @@ class Nfs4 final : public fuzz::Target, Rig {
  public:
   Nfs4() {
     fuzz::furnish(local(""));
+    restart({}, "/srv/a");  // so that there are pseudo directories above it
     for (Holder* holder : {&old_, &new_}) {
       Visitor& client = holder->client.arrive();
-      holder->open = client.open("file");
-      client.lock("file", holder->open, 100 * client.minor, 10);
+      holder->open = client.try_open(client.opening("file"), "srv/a").last(xdr_OPEN4resok).stateid;
+      if (client.minor == 0) {
+        const Op confirm = OP(OPEN_CONFIRM, holder->open, client.open_seqid);
+        holder->open = client.ordered("srv/a/file", confirm, client.open_seqid).last(xdr_stateid4);
+      }
+      client.lock("srv/a/file", holder->open, 100 * client.minor, 10);
       tokens_.add(encoded(xdr_stateid_other4, holder->open.other));
       tokens_.add(encoded(xdr_stateid_other4, client.lock_stateid.value().other));
     }
+    new_.open.seqid = new_.client.lock_stateid->seqid = 0;  // whichever is the latest
     tokens_.add(encoded(xdr_sessionid4, new_.client.session));
     for (const Holder* holder : {&old_, &new_})
       tokens_.add(encoded(xdr_clientid4, holder->client.id));
-    for (const char* name : {"file", "other", "folder", "link"}) {
-      const Reply reply = new_.client.at(name, {op(OP_GETFH)});
+    for (const std::string name : {".", "file", "other", "folder", "link"}) {
+      const Reply reply = new_.client.at(name == "." ? "srv/a" : "srv/a/" + name, {op(OP_GETFH)});
       tokens_.add(put_[name] = encoded(xdr_nfs_fh4, reply.last(xdr_nfs_fh4)));
       put_[name].insert(0, op(OP_PUTFH));
     }
@@ -74,6 +80,9 @@ class Nfs4 final : public fuzz::Target, Rig {
     rpc::Decoder decoder(fuzz::span_of(*results));
     COMPOUND4res reply{};
     fuzz::require(decoder.get(xdr_COMPOUND4res, reply), "a reply has no header");
+    const std::string session = encoded(xdr_sessionid4, new_.client.session);
+    worn_out |=
+        reply.status == NFS4ERR_BADSESSION && compound.contains(tokens_.abbreviate(session));
     result_head4 first{};
     SEQUENCE4resok sequence{};
     if (decoder.get(xdr_result_head4, first) && first.resop == OP_SEQUENCE) {
@@ -99,15 +108,17 @@ class Nfs4 final : public fuzz::Target, Rig {
   }
 
   std::vector<Ops> name_operations() {
-    const Op root = op(OP_PUTROOTFH);
+    const Op root = put_["."];
     const bitmap4 every = supported_attributes(2).without(kWriteOnly).wire();
     const std::string values = words({0, 100, 0644, 1, '0' << 24, 1, '0' << 24}) +
                                words({SET_TO_CLIENT_TIME4, 0, 1, 2, SET_TO_SERVER_TIME4});
     const Mask settable = kSetByExclusiveCreate | kWriteOnly;
     const std::string regular = words({NF4REG});
     const fattr4 type{Mask{FATTR4_TYPE}.wire(), text(regular)};
-    return {{op(OP_PUTPUBFH), OP(LOOKUP, text("folder")), op(OP_LOOKUPP), op(OP_GETFH),
-             OP(ACCESS, 0x1ff)},
+    return {{op(OP_PUTPUBFH), OP(LOOKUP, text("srv")), OP(GETATTR, every),
+             OP(READDIR, 0, 0, 512, 1000, every), op(OP_GETFH), op(OP_LOOKUPP),
+             OP(SECINFO, text("srv"))},
+            {root, OP(LOOKUP, text("folder")), op(OP_LOOKUPP), op(OP_GETFH), OP(ACCESS, 0x1ff)},
             {put_["file"], OP(GETATTR, every), OP(VERIFY, type), root, OP(NVERIFY, type)},
             {put_["other"], OP(SETATTR, kAnonymous, {settable.wire(), text(values)})},
             {root, OP(READDIR, 0, 0, 512, 1000, every)},
@@ -140,9 +151,8 @@ class Nfs4 final : public fuzz::Target, Rig {
     return {
         {file, OP(WRITE, holder.open, 4090, UNSTABLE4, text("some data")), OP(COMMIT, 0, 0),
          OP(READ, locks, 0, 4096)},
-        {op(OP_PUTROOTFH),
-         OP(OPEN, seqid, kBoth, kWrite, opener, {OPEN4_CREATE, {{GUARDED4}}}, fresh)},
-        {op(OP_PUTROOTFH), OP(OPEN, 0, kRead, 0, rival, {OPEN4_CREATE, {{EXCLUSIVE4}}}, fresh)},
+        {put_["."], OP(OPEN, seqid, kBoth, kWrite, opener, {OPEN4_CREATE, {{GUARDED4}}}, fresh)},
+        {put_["."], OP(OPEN, 0, kRead, 0, rival, {OPEN4_CREATE, {{EXCLUSIVE4}}}, fresh)},
         {file, OP(OPEN_DOWNGRADE, holder.open, seqid, kBoth, 0)},
         {file,
          OP(LOCK, READ_LT, FALSE, 50, 5, {FALSE, {.lock_owner = {locks, token(kLockSeqid)}}})},

@@ -24,6 +24,8 @@ class Target : Pinned {
 
   // Set while seeds are checked. Other inputs may never get an answer, so they do not wait long.
   bool patient = false;
+  // Set by a target that an input has robbed of what later ones need.
+  bool worn_out = false;
 };
 
 struct Recipe {
