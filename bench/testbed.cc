@@ -40,7 +40,7 @@ Folder::Folder() {
 Folder::~Folder() { std::filesystem::remove_all(top); }
 
 Testbed::Testbed(const fabric::Profile& profile)
-    : state(or_throw(store::State::open(folder.top / "state", folder.top / "export"))),
+    : state(or_throw(store::State::open(folder.top / "state"))),
       tree(or_throw(store::Tree::open(folder.top / "export", *state, files))),
       file(or_throw(block_on(tree->lookup({}, tree->root().bytes(), "file"))).object.handle),
       server(lanes, {&nfs3, &nfs4}, {.allow = card_only()}) {

@@ -165,7 +165,7 @@ class Rig : public testing::Test, public Folders {
 
   fabric::Fabric fabric;
   Loop loop;
-  std::unique_ptr<store::State> state = store::State::open(top / "state", remote).value();
+  std::unique_ptr<store::State> state = store::State::open(top / "state").value();
   store::Files files;
   std::unique_ptr<store::Tree> tree = store::Tree::open(remote, *state, files).value();
   nfsd::SoleExport exported{*tree};

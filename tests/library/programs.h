@@ -16,7 +16,7 @@ namespace casement::nfs {
 struct Programs : Pinned {
   explicit Programs(const std::filesystem::path& top, nfsd::locks::Grace::Now now = Clock::now,
                     std::chrono::seconds lease = std::chrono::seconds(90))
-      : state(store::State::open(top / "state", top / "export").value()),
+      : state(store::State::open(top / "state").value()),
         tree(store::Tree::open(top / "export", *state, files).value()),
         grace(std::move(now)),
         version4(exported, *state, table, grace, {.lease = lease}) {

@@ -48,7 +48,7 @@ std::string seeded_bytes(size_t size, unsigned seed) {
 
 struct Served::Running {
   Running(const fs::path& folder, Rules rules)
-      : state(or_throw(store::State::open(folder / "state", folder / "export"))),
+      : state(or_throw(store::State::open(folder / "state"))),
         tree(or_throw(store::Tree::open(folder / "export", *state, files))),
         exported{*tree, std::move(rules)} {}
 

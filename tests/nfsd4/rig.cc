@@ -74,7 +74,7 @@ Rules admitting(const std::string& subnet) {
 struct Rig::Running {
   Running(const fs::path& folder, const Clock::time_point& now, const Options& options,
           const std::string& export_name)
-      : state(or_throw(store::State::open(folder / "state", folder / "export"))),
+      : state(or_throw(store::State::open(folder / "state"))),
         tree(or_throw(store::Tree::open(folder / "export", *state, files))),
         grace([&now] { return now; }),
         program(exports, *state, table, grace, options) {
