@@ -44,14 +44,13 @@ Result<> make_directories(const fs::path& directory) {
 
 }  // namespace
 
-Result<std::unique_ptr<State>> State::open(const fs::path& directory, const fs::path& exported) {
+Result<std::unique_ptr<State>> State::open(const fs::path& directory) {
   if (sodium_init() < 0) return fail(EIO, "libsodium cannot start; check that getrandom works");
   auto state = std::make_unique<State>();
   std::error_code error;
   state->directory_ = fs::absolute(directory, error);
   if (!error) state->directory_ = fs::weakly_canonical(state->directory_, error);
   if (error) return unusable(directory, {error.value()});
-  if (!exported.empty()) TRY(state->check_outside(exported));
   TRY(state->lock_directory());
   TRY(state->migrate());
   return state;

@@ -16,9 +16,8 @@ class State : Pinned {
  public:
   using Secret = std::array<unsigned char, 32>;
 
-  // Creates the directory if it is missing. `exported` is empty when only blocks are served.
-  static Result<std::unique_ptr<State>> open(const std::filesystem::path& directory,
-                                             const std::filesystem::path& exported = {});
+  // Creates the directory if it is missing.
+  static Result<std::unique_ptr<State>> open(const std::filesystem::path& directory);
 
   // Fails if clients of that export could reach the state.
   Result<> check_outside(const std::filesystem::path& exported) const;

@@ -72,7 +72,7 @@ void TreeFixture::TearDown() {
 }
 
 void TreeFixture::start() {
-  state = must(State::open(scratch->path() / "state", exported));
+  state = must(State::open(scratch->path() / "state"));
   files.emplace(cached_descriptors);
   tree = must(Tree::open(exported, *state, *files, options));
   root = tree->root();
