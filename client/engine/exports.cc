@@ -58,7 +58,7 @@ Task<Result<Export>> mount_export(Scope& scope, Link& mount, const std::string& 
   const auto get = [&](rpc::Decoder& results) -> Result<> {
     mountres3 reply{};
     if (!results.get(xdr_mountres3, reply)) return bad_reply("to MOUNT is malformed");
-    const auto status = sent_number(reply.fhs_status);
+    const auto status = rpc::number_in(reply.fhs_status);
     if (status != MNT3_OK) return mount_refusal(status, path);
     const std::string_view handle = rpc::text_of(reply.mountres3_u.mountinfo.fhandle);
     if (handle.size() > FHSIZE3) return bad_reply("has an oversized file handle");

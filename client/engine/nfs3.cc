@@ -317,7 +317,7 @@ class Nfs3 final : public Dialect {
       Results results{};
       if (!decoder.get(get_results, results)) return bad_reply("is malformed");
       const auto& [wire_status, body] = results;
-      status = sent_number(wire_status);
+      status = rpc::number_in(wire_status);
       if (status != NFS3_OK) return {};
       if constexpr (std::is_same_v<Results, READ3res>) *filled = body.resok.data.size;
       return use(body.resok, decoder);

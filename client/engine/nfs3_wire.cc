@@ -42,8 +42,7 @@ Result<Handle> from_wire(const nfs_fh3& handle) {
 }
 
 Result<Attributes> from_wire(const fattr3& wire) {
-  // A server may put any number in an enum, so none is ever read as one.
-  const Result<FileType> type = type_numbered(sent_number(wire.type));
+  const Result<FileType> type = type_numbered(rpc::number_in(wire.type));
   TRY(type);
   return Attributes{.type = *type,
                     .mode = wire.mode & ALLPERMS,

@@ -184,7 +184,7 @@ StateId state_of(const stateid4& wire) { return {wire.seqid, wire.other.high, wi
 
 bool get_conflict(rpc::Decoder& reply, Results& into) {
   return get_then(reply, xdr_LOCK4denied, [&](const LOCK4denied& wire) {
-    const auto type = sent_number(wire.locktype);
+    const auto type = rpc::number_in(wire.locktype);
     into.conflict = Lock{type == READ_LT || type == READW_LT ? LockType::kRead : LockType::kWrite,
                          wire.offset, wire.length == UINT64_MAX ? 0 : wire.length};
   });
@@ -200,7 +200,7 @@ bool get_result(rpc::Decoder& reply, uint32_t operation, Results& into) {
                       [&](auto& wire) { into.received = {wire.data.size, wire.eof != 0}; });
     case OP_WRITE:
       return get_then(reply, xdr_WRITE4resok, [&](auto& wire) {
-        into.written = {wire.count, sent_number(wire.committed) == FILE_SYNC4, wire.writeverf};
+        into.written = {wire.count, rpc::number_in(wire.committed) == FILE_SYNC4, wire.writeverf};
       });
     case OP_COMMIT:
       return get_wide(reply, into.written.emplace().verifier);
@@ -301,7 +301,7 @@ Result<> Results::decode(rpc::Decoder& reply, bool sequence_only) {
   *this = {};
   COMPOUND4res header{};
   if (!reply.get(xdr_COMPOUND4res, header)) return bad_reply("is malformed");
-  status = sent_number(header.status);
+  status = rpc::number_in(header.status);
   for (uint32_t index = 0; index < header.count; ++index) {
     uint32_t operation = 0;
     uint32_t outcome = 0;

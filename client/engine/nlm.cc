@@ -108,7 +108,7 @@ Task<Result<Nlm::Answer>> Nlm::ask(Scope& scope, Verb verb, const Handle& file, 
   const auto get = [&](rpc::Decoder& reply) -> Result<> {
     nlm4_res result{};
     if (!reply.get(xdr_nlm4_res, result)) return bad_reply("is malformed");
-    answer.status = sent_number(result.stat);
+    answer.status = rpc::number_in(result.stat);
     if (verb != Verb::kTest || answer.status != NLM4_DENIED) return {};
     nlm4_holder holder{};
     if (!reply.get(xdr_nlm4_holder, holder)) return bad_reply("is malformed");

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstring>
 #include <string_view>
 #include <type_traits>
 
@@ -8,6 +7,7 @@
 #include "core/bytes.h"
 #include "core/result.h"
 #include "core/sync.h"
+#include "rpc/wire_enum.h"
 
 // What stands behind casement::nfs::Client. All of it belongs to that client's one loop.
 namespace casement::client::engine {
@@ -83,14 +83,5 @@ inline uint32_t number_of(FileType type) { return static_cast<uint32_t>(type) + 
 // Drops . and .., and refuses names that would lead a caller elsewhere.
 Result<> add_entry(nfs::Listing& listing, nfs::Entry entry);
 uint64_t random_number();
-
-// A server may put any number in an enum. Even std::bit_cast would load it as one of the enum's.
-template <class Enum>
-uint32_t sent_number(const Enum& value) {
-  uint32_t number = 0;
-  static_assert(sizeof value == sizeof number);
-  std::memcpy(&number, &value, sizeof number);
-  return number;
-}
 
 }  // namespace casement::client::engine

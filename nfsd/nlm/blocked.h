@@ -2,17 +2,16 @@
 
 #include <rpc/nlm4.h>
 
-#include <bit>
 #include <map>
 
 #include "nfsd/locks/table.h"
 #include "nfsd/nlm/hosts.h"
+#include "rpc/wire_enum.h"
 
 namespace casement::nfsd::nlm {
 
-// A peer may send any number, and loading one outside the range of an enum is undefined.
 inline bool says_granted(const nlm4_res& answer) {
-  return std::bit_cast<uint32_t>(answer.stat) == NLM4_GRANTED;
+  return rpc::number_in(answer.stat) == NLM4_GRANTED;
 }
 
 // A lock that a host asks for.

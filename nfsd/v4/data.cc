@@ -1,5 +1,6 @@
 // Operations on the contents of files.
 #include <algorithm>
+#include <cstring>
 
 #include "core/counters.h"
 #include "nfsd/v4/operations.h"
