@@ -114,9 +114,6 @@ mount_nfs() {
   assert_matches "$(grep -F " $2 " /proc/mounts)" ",proto=$4,"
 }
 
-# mount_knfsd DIR MOUNT_POINT [OPTION...]: NFSv3 over RDMA, from the server that knfsd_up started.
-mount_knfsd() { mount_nfs "$LAB_ADDR:$1" "$2" 3 rdma port=30049 mountport=12048 "${@:3}"; }
-
 # Makes the next access ask the server, and the server ask its disk.
 drop_caches() {
   sync

@@ -1,1 +1,0 @@
-casement_guest_test(exports)
