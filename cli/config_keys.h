@@ -28,7 +28,7 @@ struct Key {
   std::string_view placeholder;
   std::string_view help;
   Range range;                                      // of a number
-  Result<> (*check)(const std::string&) = nullptr;  // of each text, or of a number in decimal
+  Result<> (*check)(const std::string&) = nullptr;  // of each text, or of a size in decimal
 };
 
 std::span<const Key> all_keys();

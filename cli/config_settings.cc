@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <set>
 
 #include "cli/config_file.h"
 #include "cli/serve_process.h"

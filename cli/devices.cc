@@ -1,4 +1,4 @@
-#include "cli/commands.h"
+#include "cli/devices.h"
 #include "core/log.h"
 #include "transport/inventory.h"
 

@@ -4,8 +4,8 @@
 
 #include "cli/bench.h"
 #include "cli/client_main.h"
-#include "cli/commands.h"
 #include "cli/device_tests.h"
+#include "cli/devices.h"
 #include "cli/monitor.h"
 #include "cli/serve.h"
 #include "cli/status.h"

@@ -5,7 +5,7 @@
 
 #include "casement/nfs_types.h"
 
-// How ls, stat and df write their values.
+// How the commands write values and tables.
 namespace casement::cli {
 
 // As in drwxr-xr-x.

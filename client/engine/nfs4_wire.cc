@@ -308,7 +308,6 @@ Result<> Results::decode(rpc::Decoder& reply, bool sequence_only) {
     if (!reply.get(operation) || !reply.get(outcome)) return bad_reply("is malformed");
     if (outcome != NFS4_OK) {
       status = outcome;
-      failed_operation = operation;
       if (outcome == NFS4ERR_DENIED && !get_conflict(reply, *this))
         return bad_reply("is malformed");
       break;

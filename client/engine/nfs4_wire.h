@@ -58,7 +58,6 @@ struct Results {
   Result<Node> node() const;
 
   uint32_t status = NFS4_OK;
-  uint32_t failed_operation = 0;
   std::optional<uint32_t> sequence_flags;  // none unless SEQUENCE succeeded
   Facts facts;
   std::optional<StateId> state;

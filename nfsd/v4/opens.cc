@@ -200,7 +200,7 @@ class Opening {
     if ((share_.access & OPEN4_SHARE_ACCESS_WRITE) != 0) rights |= store::kMayModify;
     const auto allowed = co_await tree_.check_open(compound_.who(), file_.handle, rights);
     // An owner may have opened the file before it took its own rights away.
-    if (!allowed && allowed.error().code == EACCES && args_.claim.claim == CLAIM_PREVIOUS &&
+    if (!allowed && allowed.error().code == EACCES && reclaims() &&
         compound_.who().uid == file_.attributes.uid) {
       co_return {};
     }

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "cli/commands.h"
+#include "cli/devices.h"
 #include "tests/fabric/fabric.h"
 
 namespace casement::cli {
