@@ -68,7 +68,7 @@ Result<std::unique_ptr<Seats::Seat>> Seats::take(const transport::Address& remot
     Seat* yielding = now.held >= now.share ? now.oldest_waiting_own : now.oldest_waiting_other;
     if (yielding == nullptr || now.leaving >= limit_) {
       return fail(EBUSY, fmt::format("{} of {} NVMe queues are open, and it has its share of {}; "
-                                     "connect hosts with a lower --nr-io-queues",
+                                     "connect hosts with a lower --nr-io-queues, or raise --memory",
                                      now.taken, limit_, now.share));
     }
     yielding->evict();
