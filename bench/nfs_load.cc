@@ -160,8 +160,8 @@ class Load : Pinned {
                      const std::function<int(const char*, Slot&)>& call) {
     size_t started = 0;
     run(work, depth, 0, [&](Slot& slot) {
-      return started < options_.files &&
-             sent(call(fmt::format("/file-{}", started++).c_str(), slot));
+      if (started == options_.files) return false;
+      return sent(call(fmt::format("/file-{}", started++).c_str(), slot));
     });
     report(options_.files);
   }

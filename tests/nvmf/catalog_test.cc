@@ -193,10 +193,10 @@ TEST_P(Subsystems, IdleConnectionsGiveWayToAHost) {
 TEST_P(Subsystems, AHostIsOfferedNoMoreQueuesThanItCanHave) {
   target_options.max_queues = 12;
   start();
-  for (const uint64_t granted : {4U, 1U}) {
+  for (const uint16_t granted : {uint16_t{4}, uint16_t{1}}) {
     const auto [admin, id] = open_admin();
     const Reply reply = admin.run(admin_command(AdminOpcode::kSetFeatures, 0x07, 0x3f003f));
-    ASSERT_EQ(reply.completion.result, (granted - 1) * 0x10001);
+    ASSERT_EQ(reply.completion.result, (granted - 1U) * 0x10001U);
     for (uint16_t queue_id = 1; queue_id <= granted; ++queue_id) open_io({queue_id, id});
   }
 }
