@@ -20,6 +20,16 @@ constexpr auto kEventPeriod = std::chrono::microseconds(20);
 thread_local Loop* current_loop = nullptr;
 thread_local uint64_t batches_begun = 0;
 
+// The action of a job that nobody else owns.
+struct OneOff {
+  void operator()() const {
+    const std::unique_ptr<Job> owner(job);
+    action();
+  }
+  Job* job;
+  std::function<void()> action;
+};
+
 void enqueue(List<Job>& queue, Job& job) {
   if (!job.is_linked()) queue.push_back(job);
 }
@@ -56,6 +66,12 @@ Loop::Loop(DiskIo disk_io)
 }
 
 Loop::~Loop() {
+  take_posted();
+  while (!scheduled_.empty()) {
+    const Job* job = &scheduled_.front();
+    scheduled_.pop_front();
+    if (job->action.target<OneOff>() != nullptr) delete job;
+  }
   ring_.reset();
   doorbell_watch_.reset();
   current_loop = nullptr;
@@ -107,10 +123,7 @@ void Loop::post(Job& job) {
 
 void Loop::post(std::function<void()> action) {
   auto* job = new Job;
-  job->action = [job, action = std::move(action)] {
-    const std::unique_ptr<Job> owner(job);
-    action();
-  };
+  job->action = OneOff{job, std::move(action)};
   post(*job);
 }
 

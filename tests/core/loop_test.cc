@@ -102,5 +102,12 @@ TEST(LoopTest, PostsFromAnotherThreadRunInOrderOnTheLoop) {
   EXPECT_EQ(current, &thread.loop());
 }
 
+TEST(LoopEnd, DropsActionsThatNeverRan) {
+  const auto held = std::make_shared<int>();
+  Loop().post([held] { ++*held; });
+  EXPECT_EQ(held.use_count(), 1);
+  EXPECT_EQ(*held, 0);
+}
+
 }  // namespace
 }  // namespace casement
