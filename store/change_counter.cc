@@ -27,6 +27,10 @@ int64_t wall_microseconds() {
 
 }  // namespace
 
+bool ChangeCounter::may_watch(const Attributes& now) const {
+  return started_ && std::abs((wall_microseconds() / 1'000'000) - now.changed.seconds) <= 1;
+}
+
 uint64_t ChangeCounter::value(int fd, const Attributes& now) {
   const int64_t changed = (now.changed.seconds * 1'000'000) + (now.changed.nanoseconds / 1000);
   const uint64_t base = static_cast<uint64_t>(changed) << kCountBits;

@@ -27,6 +27,8 @@ class ChangeCounter : Pinned {
   }
   // `now` has just been read from `fd`. Any thread may call it, and it never waits for a disk.
   uint64_t value(int fd, const Attributes& now);
+  // If not, -1 will do for value()'s descriptor.
+  bool may_watch(const Attributes& now) const;
 
  private:
   struct Count {

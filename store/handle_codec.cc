@@ -37,6 +37,7 @@ struct HandleCodec::KernelHandle {
   unsigned size = MAX_HANDLE_SZ;
   int type = 0;
   std::array<unsigned char, MAX_HANDLE_SZ> bytes{};
+  int mount = 0;
 };
 
 Result<HandleCodec::KernelHandle> HandleCodec::evidence_of(int fd) const {
@@ -52,8 +53,7 @@ Result<HandleCodec::KernelHandle> HandleCodec::evidence_of(int fd) const {
     evidence.size = 12;
   } else {
     const int flags = AT_EMPTY_PATH | (evidence_ == Evidence::kKernelHandle ? 0 : kIdentifierOnly);
-    int mount = 0;
-    TRY(checked(name_to_handle_at(fd, "", evidence.header(), &mount, flags)));
+    TRY(checked(name_to_handle_at(fd, "", evidence.header(), &evidence.mount, flags)));
   }
   return evidence;
 }
@@ -64,6 +64,7 @@ HandleCodec::HandleCodec(const State::Secret& secret, int root, std::string_view
     evidence_ = Evidence(std::to_underlying(evidence_) + 1);
     evidence = evidence_of(root);
   }
+  mount_ = evidence->mount;
   std::string name(path);
   name.push_back('\0');
   name.append(evidence->bytes.begin(), evidence->bytes.begin() + evidence->size);
@@ -79,18 +80,30 @@ HandleCodec::HandleCodec(const State::Secret& secret, int root, std::string_view
 Result<Handle> HandleCodec::make(int fd, uint64_t inode) const {
   const auto evidence = evidence_of(fd);
   TRY(evidence);
+  return seal(*evidence, inode);
+}
+
+Result<Handle> HandleCodec::make_by_name(int directory, const char* name, uint64_t inode) const {
+  if (evidence_ != Evidence::kKernelHandle) return fail(EOPNOTSUPP);
+  KernelHandle evidence;
+  TRY(checked(name_to_handle_at(directory, name, evidence.header(), &evidence.mount, 0)));
+  if (evidence.mount != mount_) return fail(EXDEV);
+  return seal(evidence, inode);
+}
+
+Handle HandleCodec::seal(const KernelHandle& evidence, uint64_t inode) const {
   Handle handle{.size = kShortestHandle};
   auto* out = reinterpret_cast<unsigned char*>(handle.data.data());
   out[0] = kHandleVersion;
   endian::store_big_u32(out + kTreeAt, static_cast<uint32_t>(tree_));
   endian::store_big_u64(out + kInodeAt, inode);
-  crypto_shorthash_siphash24(out + kIncarnationAt, evidence->bytes.data(), evidence->size,
+  crypto_shorthash_siphash24(out + kIncarnationAt, evidence.bytes.data(), evidence.size,
                              hash_key_.data());
-  if (evidence_ == Evidence::kKernelHandle && evidence->type <= UINT8_MAX &&
-      kShortestHandle + evidence->size <= kMaxHandleBytes) {
-    out[kKernelTypeAt] = static_cast<unsigned char>(evidence->type);
-    std::memcpy(out + kKernelBytesAt, evidence->bytes.data(), evidence->size);
-    handle.size += evidence->size;
+  if (evidence_ == Evidence::kKernelHandle && evidence.type <= UINT8_MAX &&
+      kShortestHandle + evidence.size <= kMaxHandleBytes) {
+    out[kKernelTypeAt] = static_cast<unsigned char>(evidence.type);
+    std::memcpy(out + kKernelBytesAt, evidence.bytes.data(), evidence.size);
+    handle.size += evidence.size;
   }
   const size_t covered = handle.size - kMacBytes;
   crypto_shorthash_siphashx24(out + covered, out, covered, mac_key_.data());

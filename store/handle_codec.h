@@ -23,6 +23,8 @@ class HandleCodec {
   bool detects_reuse() const { return evidence_ != Evidence::kNone; }
 
   Result<Handle> make(int fd, uint64_t inode) const;
+  // The same without opening the object, if it is on the export's mount and has a kernel handle.
+  Result<Handle> make_by_name(int directory, const char* name, uint64_t inode) const;
   Result<Identity> check(ConstBytes handle) const;
 
   // Tells which export a handle claims to be of, without checking that claim.
@@ -39,7 +41,9 @@ class HandleCodec {
   struct KernelHandle;
 
   Result<KernelHandle> evidence_of(int fd) const;
+  Handle seal(const KernelHandle& evidence, uint64_t inode) const;
 
+  int mount_ = 0;
   Evidence evidence_ = Evidence::kKernelHandle;
   uint64_t tree_ = 0;
   std::array<unsigned char, 16> mac_key_{};

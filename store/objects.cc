@@ -140,6 +140,22 @@ Result<Named> Objects::open_child(const Held& directory, const char* name) {
   return describe(std::move(*fd));
 }
 
+// The name has this inode before and after the handle is made. Should it have had another in
+// between, the handle is merely stale.
+std::optional<Object> Objects::glance(const Held& directory, const dirent64& entry) {
+  if (entry.d_type != DT_REG) return std::nullopt;
+  const auto handle = codec_.make_by_name(directory.fd(), entry.d_name, entry.d_ino);
+  if (!handle) return std::nullopt;
+  auto attributes = attributes_at(directory.fd(), entry.d_name);
+  if (!attributes || attributes->file_id != entry.d_ino || attributes->file_system_id != device_ ||
+      changes_.may_watch(*attributes) || !apply_recorded_owner(*handle, *attributes)) {
+    return std::nullopt;
+  }
+  attributes->file_system_id = tree();
+  attributes->change = changes_.value(-1, *attributes);
+  return Object{*handle, *attributes};
+}
+
 Result<Held> Objects::parent_of(const Held& directory) {
   if (directory.node->inode() == root_inode_) return directory;
   auto parent = open_child(directory, "..");
@@ -162,16 +178,20 @@ Result<Named> Objects::describe(Fd fd) {
   attributes->change = changes_.value(fd.get(), *attributes);
   const auto handle = codec_.make(fd.get(), attributes->file_id);
   TRY(handle);
-  Named named{std::move(fd), {*handle, *attributes}};
-  if (privileged_ || attributes->uid != own_uid_) return named;
-  const auto owner = owners_.find(HandleCodec::identity_of(*handle));
+  const auto owner = apply_recorded_owner(*handle, *attributes);
   TRY(owner);
-  named.recorded_owner = *owner;
-  if (*owner) {
-    named.object.attributes.uid = (*owner)->uid;
-    named.object.attributes.gid = (*owner)->gid;
+  return Named{std::move(fd), {*handle, *attributes}, *owner};
+}
+
+Result<std::optional<Owner>> Objects::apply_recorded_owner(const Handle& handle,
+                                                           Attributes& attributes) {
+  if (privileged_ || attributes.uid != own_uid_) return std::nullopt;
+  auto owner = owners_.find(HandleCodec::identity_of(handle));
+  if (owner && *owner) {
+    attributes.uid = (*owner)->uid;
+    attributes.gid = (*owner)->gid;
   }
-  return named;
+  return owner;
 }
 
 Result<Held> Objects::admit(Named named) {

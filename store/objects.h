@@ -65,6 +65,8 @@ class Objects : Pinned {
 
   // `name` is not "..". A mount point gives EACCES.
   Result<Named> open_child(const Held& directory, const char* name);
+  // Describes a listed file in half of open_child()'s system calls, where that is possible.
+  std::optional<Object> glance(const Held& directory, const dirent64& entry);
   Result<Held> parent_of(const Held& directory);
   Result<Named> describe(Fd fd);
   Result<Held> admit(Named named);
@@ -85,6 +87,7 @@ class Objects : Pinned {
 
  private:
   Result<Fd> locate(ConstBytes handle, uint64_t inode);
+  Result<std::optional<Owner>> apply_recorded_owner(const Handle& handle, Attributes& attributes);
   Result<Fd> reopen_as_owner(const Node& node, int flags);
   Task<Result<>> recover(int error, unsigned& searches);
 

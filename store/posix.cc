@@ -32,6 +32,23 @@ FileType type_of(mode_t mode) {
 
 Time time_of(const timespec& time) { return {time.tv_sec, static_cast<uint32_t>(time.tv_nsec)}; }
 
+Attributes attributes_from(const struct stat& status) {
+  return Attributes{.type = type_of(status.st_mode),
+                    .mode = status.st_mode & ALLPERMS,
+                    .links = static_cast<uint32_t>(status.st_nlink),
+                    .uid = status.st_uid,
+                    .gid = status.st_gid,
+                    .size = static_cast<uint64_t>(status.st_size),
+                    .used_bytes = static_cast<uint64_t>(status.st_blocks) * S_BLKSIZE,
+                    .device_major = major(status.st_rdev),
+                    .device_minor = minor(status.st_rdev),
+                    .file_system_id = status.st_dev,
+                    .file_id = status.st_ino,
+                    .accessed = time_of(status.st_atim),
+                    .modified = time_of(status.st_mtim),
+                    .changed = time_of(status.st_ctim)};
+}
+
 }  // namespace
 
 ProcPath::ProcPath(int fd) {
@@ -55,20 +72,13 @@ Result<Attributes> attributes_of(int fd) {
   struct stat status{};
   // glibc's fstat passes an empty path, which the kernel spends time copying.
   if (syscall(SYS_fstat, fd, &status) < 0) return fail(errno);
-  return Attributes{.type = type_of(status.st_mode),
-                    .mode = status.st_mode & ALLPERMS,
-                    .links = static_cast<uint32_t>(status.st_nlink),
-                    .uid = status.st_uid,
-                    .gid = status.st_gid,
-                    .size = static_cast<uint64_t>(status.st_size),
-                    .used_bytes = static_cast<uint64_t>(status.st_blocks) * S_BLKSIZE,
-                    .device_major = major(status.st_rdev),
-                    .device_minor = minor(status.st_rdev),
-                    .file_system_id = status.st_dev,
-                    .file_id = status.st_ino,
-                    .accessed = time_of(status.st_atim),
-                    .modified = time_of(status.st_mtim),
-                    .changed = time_of(status.st_ctim)};
+  return attributes_from(status);
+}
+
+Result<Attributes> attributes_at(int directory, const char* name) {
+  struct stat status{};
+  if (fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) < 0) return fail(errno);
+  return attributes_from(status);
 }
 
 Result<Fd> open_name(int directory, const char* name) {

@@ -50,6 +50,8 @@ Result<> sync_name(const std::filesystem::path& path);
 
 // Leaves file_system_id as the device number.
 Result<Attributes> attributes_of(int fd);
+// The same for a name, which is not followed if it is a symlink.
+Result<Attributes> attributes_at(int directory, const char* name);
 
 // Opens one name with O_PATH. A symlink is not followed, and a mount point gives EXDEV.
 Result<Fd> open_name(int directory, const char* name);

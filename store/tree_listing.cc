@@ -49,7 +49,8 @@ Result<bool> offer_entries(Objects& objects, const Held& directory, int listing,
     if (dots && directory.node->inode() == objects.root_inode())
       entry.file_id = objects.root_inode();
     if (request.with_objects) {
-      const auto object = object_named(objects, directory, found.d_name);
+      const std::optional<Object> seen = objects.glance(directory, found);
+      const auto object = seen ? *seen : object_named(objects, directory, found.d_name);
       if (object) {
         entry.object = *object;
         entry.file_id = object->attributes.file_id;

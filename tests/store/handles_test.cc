@@ -210,21 +210,48 @@ TEST_P(Handles, WhatIsMovedOutIsStale) {
   }
 }
 
+TEST_P(Handles, AListingDescribesAFileAsALookupDoes) {
+  const Handle made = make_file(kAlice, "f", 0640);
+  std::optional<Object> listed;
+  must(tree->list(kRoot, root, {.with_objects = true, .with_dots = false}, [&](const Entry& entry) {
+    listed = entry.object;
+    return true;
+  }));
+  ASSERT_TRUE(listed);
+  EXPECT_EQ(listed->handle, made);
+  const auto fields = [](const Attributes& of) {
+    return std::tuple(of.uid, of.gid, of.mode, of.file_id, of.file_system_id, of.change);
+  };
+  EXPECT_EQ(fields(listed->attributes),
+            fields(must(tree->lookup(kRoot, root, "f")).object.attributes));
+}
+
 TEST_P(Handles, MountPointsAreNotCrossed) {
   if (!privileged()) GTEST_SKIP() << "mounting needs root";
   fs::create_directory(exported / "mount");
   put(outside / "secret", "secret");
+  put(exported / "covered", "");
   stop();
   // The mount is private to this thread. Workers reach it through the tree's descriptor.
   bool mounted = false;
   std::jthread([&] {
-    mounted = unshare(CLONE_NEWNS) == 0 &&
-              mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0 &&
-              mount(outside.c_str(), (exported / "mount").c_str(), nullptr, MS_BIND, nullptr) == 0;
+    mounted =
+        unshare(CLONE_NEWNS) == 0 &&
+        mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0 &&
+        mount(outside.c_str(), (exported / "mount").c_str(), nullptr, MS_BIND, nullptr) == 0 &&
+        mount((outside / "secret").c_str(), (exported / "covered").c_str(), nullptr, MS_BIND,
+              nullptr) == 0;
     if (!mounted) return;
     const Loop own_loop;
     start();
     EXPECT_EQ(error_of(tree->lookup(kRoot, root, "mount")), EACCES);
+    size_t undescribed = 0;
+    must(tree->list(kRoot, root, {.with_objects = true, .with_dots = false},
+                    [&](const Entry& entry) {
+                      undescribed += entry.object ? 0 : 1;
+                      return true;
+                    }));
+    EXPECT_EQ(undescribed, 2U);
     stop();
   }).join();
   if (!mounted) GTEST_SKIP() << "this process may not mount";
