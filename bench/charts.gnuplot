@@ -11,7 +11,6 @@ set grid ytics linetype 1 linecolor rgb "#c07d8590"
 set key top left reverse Left samplen 2 textcolor rgb ink
 set yrange [0:*]
 set errorbars 0.6
-set pointintervalbox 0
 
 rows(pattern) = sprintf("< grep -P '^%s\\t' '%s'", pattern, data)
 has(suite) = system(sprintf("grep -cP '^%s\\t' '%s' || true", suite, data)) + 0 > 0
@@ -60,8 +59,8 @@ if (has("strategies")) {
     set title sprintf("%d KiB at depth 16, emulated RDMA", block / 1024) textcolor rgb ink
     cells = rows("strategies\\t\\w+\\t" . block)
     plot cells using 0:(1e6 / $4):xtic(2) with boxes linecolor rgb ours, \
-      cells using 0:(1e6 / $4):(1e6 / $6):(1e6 / $5) with yerrorbars \
-        linewidth 2 pointtype -1 linecolor rgb theirs
+      cells using 0:(1e6 / $6):(0):(1e6 / $5 - 1e6 / $6) with vectors \
+        nohead linewidth 2 linecolor rgb theirs
   }
   unset multiplot
 }
