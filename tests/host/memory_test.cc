@@ -114,7 +114,9 @@ TEST_F(Memory, StaysUnderTheCapAndLevelsOff) {
   const size_t rounds = setting("SCALE_FILES", 4000) / connections;
   const size_t cap_mib = setting("SCALE_MEMORY_MIB", least_mib());
   Launch capped = launch({"--memory", fmt::format("{}m", cap_mib)});
-  capped.environment = {"ASAN_OPTIONS=quarantine_size_mb=1:malloc_context_size=2"};
+  // AddressSanitizer holds freed memory back, by default a further MiB in every thread.
+  capped.environment = {
+      "ASAN_OPTIONS=quarantine_size_mb=1:thread_local_quarantine_size_kb=16:malloc_context_size=2"};
   start(capped);
   size_t sanitizer_kib = 0;
 #ifdef __SANITIZE_ADDRESS__
