@@ -58,7 +58,7 @@ class Opening {
     co_await compound_.service.recovery.end_if_due();
     CO_TRY(admit({}));
     // The client is on record before it gets anything that it could reclaim.
-    CO_TRY(co_await registry_.settle());
+    CO_TRY(co_await registry_.settle(&client_->name));
     if (args_.claim.claim == CLAIM_NULL) {
       CO_TRY(co_await find_by_name());
     } else {
@@ -71,7 +71,7 @@ class Opening {
     if (new_size_) CO_TRY(co_await resize());
     CO_TRY(grant());
     // A client that was expelled to make way must not be able to reclaim after a restart.
-    co_return co_await registry_.settle();
+    co_return co_await registry_.settle(&client_->name);
   }
 
  private:
@@ -103,15 +103,15 @@ class Opening {
   Result<Client*> admit_locked(Share wanted) {
     auto client = compound_.find_client(args_.owner.clientid);
     if (!client) return client;
-    const std::shared_ptr<Client> kept = (*client)->shared_from_this();
-    TRY(check_grace(compound_, *kept, reclaims()));
-    if (!registry_.make_room(*kept)) return compound_.shortage(NFS4ERR_NOSPC);
+    client_ = (*client)->shared_from_this();
+    TRY(check_grace(compound_, *client_, reclaims()));
+    if (!registry_.make_room(*client_)) return compound_.shortage(NFS4ERR_NOSPC);
     if (registry_.share_conflicts(file_.handle, wanted)) {
       return refuse(reclaims() ? NFS4ERR_RECLAIM_CONFLICT : NFS4ERR_SHARE_DENIED);
     }
-    if (kept->gone) return refuse(NFS4ERR_EXPIRED);
-    kept->last_held = compound_.service.grace.now();
-    compound_.service.recovery.remember(kept->name);
+    if (client_->gone) return refuse(NFS4ERR_EXPIRED);
+    client_->last_held = compound_.service.grace.now();
+    compound_.service.recovery.remember(client_->name);
     return client;
   }
 
@@ -243,6 +243,7 @@ class Opening {
   Registry& registry_;
   store::Tree& tree_;
   const OPEN4args& args_;
+  std::shared_ptr<Client> client_;  // once admitted
   Share share_;
   store::Object file_;
   change_info4 directory_{};

@@ -42,15 +42,15 @@ void Recovery::forget(const std::string& client) {
   if (!awaited_.contains(client)) queue(client, false);
 }
 
-Task<Result<>> Recovery::flush() {
+Task<Result<>> Recovery::flush(const std::string* enough) {
   {
     const std::scoped_lock lock(mutex_);
     if (!unwritten_) co_return {};
   }
-  co_return co_await offload([this] { return write_changes(); });
+  co_return co_await offload([this, enough] { return write_changes(enough); });
 }
 
-Result<> Recovery::write_changes() {
+Result<> Recovery::write_changes(const std::string* enough) {
   const std::scoped_lock in_order(writing_);
   std::unique_lock lock(mutex_);
   auto batch = std::exchange(changes_, {});
@@ -70,6 +70,7 @@ Result<> Recovery::write_changes() {
   if (!written) changes_.merge(batch);  // keeps those made since
   unwritten_ = !changes_.empty();
   if (written) return {};
+  if (enough != nullptr && listed_.contains(*enough) && !changes_.contains(*enough)) return {};
   log::error(
       "cannot record NFSv4 clients, so their opens fail: {}; check the state directory and its "
       "free space",

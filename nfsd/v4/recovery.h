@@ -26,7 +26,8 @@ class Recovery : Pinned {
   // These take effect at the next flush().
   void remember(const std::string& client);
   void forget(const std::string& client);
-  Task<Result<>> flush();
+  // With a client's name, it is enough that the durable list has that client.
+  Task<Result<>> flush(const std::string* enough = nullptr);
 
   // While true, nobody gets new state.
   bool active() const { return active_; }
@@ -38,7 +39,7 @@ class Recovery : Pinned {
   Task<> end_if_due();
 
  private:
-  Result<> write_changes();
+  Result<> write_changes(const std::string* enough);
   void queue(const std::string& client, bool listed);
 
   store::Database& database_;

@@ -260,13 +260,14 @@ std::vector<ClientSummary> Registry::summaries() const {
   return all;
 }
 
-Task<Result<>> Registry::settle() {
+Task<Result<>> Registry::settle(const std::string* for_client) {
   std::vector<clientid4> expelled;
   {
     const auto held = lock_to_read();
     expelled = expelled_;
   }
-  CO_TRY(co_await recovery_.flush());
+  if (!expelled.empty()) for_client = nullptr;
+  CO_TRY(co_await recovery_.flush(for_client));
   if (expelled.empty()) co_return {};
   for (const clientid4 id : expelled) table_.release_client(locks::Protocol::kNfs4, id);
   std::ranges::sort(expelled);

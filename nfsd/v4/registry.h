@@ -65,7 +65,8 @@ class Registry : Pinned {
   std::vector<ClientSummary> summaries() const;
 
   // Makes the client list durable, and only then gives up the locks of those who were expelled.
-  Task<Result<>> settle();
+  // A client that is on record does not fail just because newcomers cannot be recorded.
+  Task<Result<>> settle(const std::string* for_client = nullptr);
   // Frees the locks of a client that stands in somebody's way, if its lease has lapsed.
   Task<bool> evict(clientid4 holder);
   // Does what is due with the passing of time.

@@ -88,6 +88,20 @@ TEST_F(Rig, NewClientsWaitWhileTooManyDeparturesAreUnwritten) {
   EXPECT_EQ(client.raw({client.exchange_id()}).status, NFS4_OK);
 }
 
+TEST_F(Rig, OnlyNewcomersFailToOpenWhileClientsCannotBeRecorded) {
+  Visitor known(*this, 1, "known");
+  Visitor newcomer(*this, 1, "newcomer");
+  known.arrive().open("file");
+  newcomer.arrive();
+  state().database().script("PRAGMA query_only = ON").value();
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EXPECT_EQ(newcomer.try_open(newcomer.opening("file")).status, NFS4ERR_IO);
+    EXPECT_EQ(known.try_open(known.opening("file")).status, NFS4_OK);
+  }
+  state().database().script("PRAGMA query_only = OFF").value();
+  EXPECT_EQ(newcomer.try_open(newcomer.opening("file")).status, NFS4_OK);
+}
+
 Task<Reply> in_one_batch(Task<Reply> request) {
   Loop::current().begin_batch();
   co_return co_await request;
