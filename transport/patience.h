@@ -21,7 +21,10 @@ class Patience {
   }
 
   Clock::duration quiet_for(Clock::time_point now) const { return now - last_activity_; }
-  bool exhausted(Clock::time_point now) const { return quiet_for(now) >= span_; }
+  // Beside a long transfer that is under way, a wake-up costs nothing.
+  bool exhausted(Clock::time_point now, bool transferring = false) const {
+    return quiet_for(now) >= (transferring ? kLeast : span_);
+  }
 
  private:
   Clock::duration span_ = kLeast;

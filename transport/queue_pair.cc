@@ -129,6 +129,7 @@ void QueuePair::post() {
       // The provider needs the old key while it posts a bind, and leaves the new one to us.
       if (request.opcode == IBV_WR_BIND_MW) request.bind_mw.mw->rkey = request.bind_mw.rkey;
     }
+    if (unposted_bytes_ >= kPostBytes) last_long_ = last_queued_;
     patience_.note_activity(Loop::current().now());
     Loop::current().poll(poll_job_);
   }
@@ -153,7 +154,7 @@ void QueuePair::keep_polling() {
   Loop& loop = Loop::current();
   if (poll()) {
     patience_.note_activity(loop.now());
-  } else if (patience_.exhausted(loop.now())) {
+  } else if (patience_.exhausted(loop.now(), last_completed_ < last_long_)) {
     if (armed_) return;
     // A completion may slip in just before this, so there is one more poll.
     armed_ = true;

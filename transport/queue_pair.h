@@ -142,6 +142,7 @@ class QueuePair : Pinned {
   size_t unposted_bytes_ = 0;
   uint64_t last_queued_ = 0;
   uint64_t last_batched_ = 0;
+  uint64_t last_long_ = 0;  // the end of the last post with many bytes
   uint64_t last_completed_ = 0;
   List<Batch> batches_;
   std::array<Operation, kSendSlots> operations_;  // by sequence number, signalled or not

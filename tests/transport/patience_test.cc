@@ -20,6 +20,8 @@ TEST(Patience, BridgesABusyPeersPausesAndGivesUpOnASlowOne) {
   request_after(microseconds(300));
   EXPECT_FALSE(patience.exhausted(now + microseconds(599)));
   EXPECT_TRUE(patience.exhausted(now + microseconds(600)));
+  EXPECT_FALSE(patience.exhausted(now + microseconds(49), true));
+  EXPECT_TRUE(patience.exhausted(now + microseconds(50), true));
   request_after(Patience::kMost);
   EXPECT_TRUE(patience.exhausted(now + Patience::kMost));
 
