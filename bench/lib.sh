@@ -33,9 +33,10 @@ run_fio() (
     fio --output-format=json --output=report "${@:4}" "$jobs" >&2 || { sed '/^{/,$d' report >&2; exit 1; }
   # In hundredths of a second: user, nice, system and interrupts; a process's user and system.
   awk '$1 == "cpu" { machine[FILENAME] = $2 + $3 + $4 + $7 + $8 }
-    $1 ~ /^[0-9]+$/ { server[FILENAME] += $14 + $15 }
-    END { for (file in machine) printf "{\"snapshot\": \"%s\", \"machine\": %d, \"server\": %s}\n",
-      file, machine[file], file in server ? server[file] : "null" }' ./*run.txt
+    $1 ~ /^[0-9]+$/ { server[FILENAME] += $14 + $15; user[FILENAME] += $14 }
+    END { for (file in machine) printf "{\"snapshot\": \"%s\", \"machine\": %d%s}\n", file,
+      machine[file], file in server ? ", \"server\": " server[file] ", \"user\": " user[file] : "" }
+  ' ./*run.txt
   sed -n '/^{/,$p' report
 )
 

@@ -1,6 +1,7 @@
 # Turns the stream that a part printed (see lib.sh) into an array of samples. Each has a suite, a
 # subject and its work, and whichever of these are known: block, depth, rate (a second), p99_us, and
-# for each operation time_ns, allocations, server_cpu_us, client_cpu_us and machine_cpu_us.
+# for each operation time_ns, allocations, server_cpu_us (of which server_user_us), client_cpu_us and
+# machine_cpu_us.
 
 def bytes: capture("(?<n>[0-9]+)(?<unit>[km])") | (.n | tonumber) * {k: 1024, m: 1048576}[.unit];
 
@@ -15,7 +16,7 @@ def from_fio($snapshots):
     {work: (if .read.total_ios > 0 then "read" else "write" end), block: ($options.bs | bytes),
      depth: ($options.iodepth | tonumber), rate: $done.iops,
      p99_us: ($done.clat_ns.percentile."99.000000" / 1000),
-     server_cpu_us: cpu("server"), machine_cpu_us: cpu("machine")};
+     server_cpu_us: cpu("server"), server_user_us: cpu("user"), machine_cpu_us: cpu("machine")};
 
 def from_google_benchmark:
   .benchmarks[]

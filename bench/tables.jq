@@ -9,8 +9,8 @@ def cells:
   | group_by(.value | [.suite, .subject, .work, .block, .depth])
   | sort_by(.[0].key)
   | map(map(.value) as $samples
-    | reduce ("rate", "p99_us", "server_cpu_us", "client_cpu_us", "machine_cpu_us", "time_ns",
-        "allocations", "percent") as $field
+    | reduce ("rate", "p99_us", "server_cpu_us", "server_user_us", "client_cpu_us", "machine_cpu_us",
+        "time_ns", "allocations", "percent") as $field
       ($samples[0] + {rounds: ($samples | length)}; .[$field] = ($samples | map(.[$field]) | spread)));
 
 def fixed($places):
@@ -44,8 +44,9 @@ def table($texts; $headings; rows):
 # Takes cells. The subjects of one piece of work stand together.
 def comparison($subject):
   . as $cells
-  | [{p99_us: "p99, µs"}, {server_cpu_us: "Server CPU, µs"}, {client_cpu_us: "Client CPU, µs"},
-     {machine_cpu_us: "All CPU, µs"} | to_entries[] | select(.key as $key | any($cells[]; .[$key]))]
+  | [{p99_us: "p99, µs"}, {server_cpu_us: "Server CPU, µs"}, {server_user_us: "User part, µs"},
+     {client_cpu_us: "Client CPU, µs"}, {machine_cpu_us: "All CPU, µs"}
+     | to_entries[] | select(.key as $key | any($cells[]; .[$key]))]
     as $columns
   | (map(.suite) | unique | length > 1) as $several
   | table(2; ["Work", $subject, "Rate", $columns[].value];
