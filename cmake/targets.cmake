@@ -11,6 +11,9 @@ target_compile_options(casement_options INTERFACE
 target_compile_options(casement_options INTERFACE
   $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>
   $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+# It numbers the temporaries in a coroutine's frame anew in each file, and when optimising across
+# files takes those frames for different types.
+target_link_options(casement_options INTERFACE $<$<LINK_LANG_AND_ID:CXX,GNU>:-Wno-odr>)
 # The same objects go into the program and into the shared library.
 target_compile_options(casement_options INTERFACE -fPIC -fno-semantic-interposition)
 target_link_libraries(casement_options INTERFACE Boost::headers fmt::fmt Threads::Threads)

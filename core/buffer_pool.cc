@@ -28,6 +28,11 @@ Semaphore& GroupQuota::for_size(size_t bytes) {
   return bytes > BufferPool::kSmallBytes ? large : small;
 }
 
+Buffer::Buffer(Buffer&& other) noexcept
+    : pool_(std::exchange(other.pool_, nullptr)),
+      quota_(other.quota_),
+      bytes_(std::exchange(other.bytes_, {})) {}
+
 Buffer& Buffer::operator=(Buffer&& other) noexcept {
   reset();
   pool_ = std::exchange(other.pool_, nullptr);
@@ -52,6 +57,20 @@ BufferPool::BufferPool(size_t bytes)
 BufferPool::BufferPool(Bytes arena) : arena_(arena) {}
 
 Task<Buffer> BufferPool::acquire(size_t size, Quota* quota) {
+  const size_t charge = pages_for(size) * kPageBytes;
+  Semaphore* group =
+      quota != nullptr && quota->group != nullptr ? &quota->group->for_size(charge) : nullptr;
+  const bool entitled = (quota == nullptr || quota->offers(charge)) &&
+                        (group == nullptr || group->offers(charge)) &&
+                        (size <= kSmallBytes || large_turn_.offers());
+  const std::optional<size_t> first = entitled ? take(pages_for(size)) : std::nullopt;
+  if (!first) return wait_for_room(size, quota);
+  if (quota != nullptr) quota->try_acquire(charge);
+  if (group != nullptr) group->try_acquire(charge);
+  return Task<Buffer>::ready(lend(*first, size, quota));
+}
+
+Task<Buffer> BufferPool::wait_for_room(size_t size, Quota* quota) {
   const size_t pages = pages_for(size);
   const bool large = size > kSmallBytes;
   const size_t charge = pages * kPageBytes;
@@ -78,11 +97,15 @@ Task<Buffer> BufferPool::acquire(size_t size, Quota* quota) {
     if (std::exchange(large_waits_, false)) freed_.notify_all();
     large_turn_.release();
   }
+  co_return lend(*first, size, quota);
+}
+
+Buffer BufferPool::lend(size_t first_page, size_t size, Quota* quota) {
   Buffer buffer;
   buffer.pool_ = this;
   buffer.quota_ = quota;
-  buffer.bytes_ = arena().subspan(*first * kPageBytes, size);
-  co_return buffer;
+  buffer.bytes_ = arena().subspan(first_page * kPageBytes, size);
+  return buffer;
 }
 
 size_t BufferPool::used_bytes() const {

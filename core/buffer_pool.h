@@ -43,9 +43,11 @@ struct Quota : Semaphore {
 class Buffer {
  public:
   Buffer() = default;
-  Buffer(Buffer&& other) noexcept { *this = std::move(other); }
+  Buffer(Buffer&& other) noexcept;
   Buffer& operator=(Buffer&& other) noexcept;
-  ~Buffer() { reset(); }
+  ~Buffer() {
+    if (pool_ != nullptr) reset();
+  }
 
   Bytes bytes() const { return bytes_; }
   void reset();
@@ -86,6 +88,8 @@ class BufferPool : Pinned {
 
  private:
   friend class Buffer;
+  Task<Buffer> wait_for_room(size_t size, Quota* quota);
+  Buffer lend(size_t first_page, size_t size, Quota* quota);
   std::optional<size_t> take(size_t pages);
   size_t next_page(size_t from, size_t limit, bool used) const;
   void mark(size_t first, size_t pages, bool used);

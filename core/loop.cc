@@ -78,6 +78,7 @@ Loop::~Loop() {
 }
 
 Loop& Loop::current() { return *current_loop; }
+bool Loop::is_current() const { return this == current_loop; }
 
 void Loop::run_all(List<Job>& queue) {
   while (!queue.empty()) {

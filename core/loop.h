@@ -73,6 +73,7 @@ class Loop : Pinned {
   explicit Loop(DiskIo disk_io = DiskIo::kRingIfAllowed);
   ~Loop();
   static Loop& current();
+  bool is_current() const;
 
   void run_until(const bool& done);
 

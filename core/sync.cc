@@ -22,12 +22,16 @@ void SharedCondition::notify_all() {
   while (!waiters_.empty()) {
     Wait& waiter = waiters_.front();
     waiters_.pop_front();
-    waiter.loop.post(waiter);
+    if (waiter.loop.is_current()) {
+      waiter.loop.schedule(waiter);
+    } else {
+      waiter.loop.post(waiter);
+    }
   }
 }
 
 bool Semaphore::try_acquire(size_t units) {
-  if (!waiters_.empty() || available_ < units) return false;
+  if (!offers(units)) return false;
   available_ -= units;
   return true;
 }

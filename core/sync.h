@@ -86,6 +86,7 @@ class Semaphore : Pinned {
   explicit Semaphore(size_t units) : available_(units) {}
 
   [[nodiscard]] Acquire acquire(size_t units = 1) { return {*this, units}; }
+  bool offers(size_t units = 1) const { return waiters_.empty() && available_ >= units; }
   bool try_acquire(size_t units = 1);
   void release(size_t units = 1);
 

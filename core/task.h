@@ -15,33 +15,56 @@ struct PooledFrame {
   static void operator delete(void* frame, size_t size);
 };
 
+// What a task shares with its coroutine. The result lies in the task, so that a coroutine that ends
+// without having waited can free its frame as it returns.
+struct Link {
+  std::coroutine_handle<> coroutine;  // null once it has freed itself
+  std::coroutine_handle<> waiter;     // null until the coroutine has had to wait
+};
+
+template <class T>
+struct LinkWithResult : Link {
+  T take() { return std::move(*result); }  // NOLINT(bugprone-unchecked-optional-access)
+  std::optional<T> result;
+};
+
+template <>
+struct LinkWithResult<void> : Link {
+  void take() const {}
+};
+
 struct PromiseBase : PooledFrame {
-  struct ResumeWaiter : std::suspend_always {
-    template <class Promise>
-    std::coroutine_handle<> await_suspend(std::coroutine_handle<Promise> self) const noexcept {
-      return self.promise().waiter;
+  struct End {
+    bool await_ready() const noexcept {
+      if (link->waiter) return false;
+      link->coroutine = {};
+      return true;
     }
+    std::coroutine_handle<> await_suspend(std::coroutine_handle<> /*self*/) const noexcept {
+      return link->waiter;
+    }
+    void await_resume() const noexcept {}
+    Link* link;
   };
 
   std::suspend_always initial_suspend() const noexcept { return {}; }
-  ResumeWaiter final_suspend() const noexcept { return {}; }
+  End final_suspend() const noexcept { return {link}; }
   // Failures travel as Results. An exception in a task is a bug or exhausted memory.
   void unhandled_exception() const noexcept { std::terminate(); }
 
-  std::coroutine_handle<> waiter = std::noop_coroutine();
+  Link* link = nullptr;
 };
 
 template <class T>
 struct Promise : PromiseBase {
-  void return_value(T result) { value.emplace(std::move(result)); }
-  T take() { return std::move(*value); }  // NOLINT(bugprone-unchecked-optional-access)
-  std::optional<T> value;
+  void return_value(T result) const {
+    static_cast<LinkWithResult<T>*>(link)->result.emplace(std::move(result));
+  }
 };
 
 template <>
 struct Promise<void> : PromiseBase {
   void return_void() const {}
-  void take() const {}
 };
 
 }  // namespace detail
@@ -54,28 +77,38 @@ class [[nodiscard]] Task {
     Task get_return_object() { return Task(Handle::from_promise(*this)); }
   };
 
-  Task(Task&& other) noexcept : handle_(std::exchange(other.handle_, {})) {}
-  Task& operator=(Task&&) = delete;
-  ~Task() {
-    if (handle_) handle_.destroy();
+  // For a function that turns out not to need a coroutine.
+  template <class... Arguments>
+  static Task ready(Arguments&&... arguments) {
+    Task task{Handle()};
+    task.link_.result.emplace(std::forward<Arguments>(arguments)...);
+    return task;
   }
 
-  bool await_ready() const noexcept { return false; }
+  // Only before it is awaited.
+  Task(Task&& other) noexcept : link_(std::move(other.link_)) { other.link_.coroutine = {}; }
+  Task& operator=(Task&&) = delete;
+  ~Task() {
+    if (link_.coroutine) link_.coroutine.destroy();
+  }
+
+  bool await_ready() const noexcept { return !link_.coroutine; }
   // Runs the task as a plain call. Symmetric transfer would overflow the stack in a long loop of
   // tasks that never suspend, because unoptimised builds do not make it a tail call.
   bool await_suspend(std::coroutine_handle<> waiter) {
-    handle_.resume();
-    if (handle_.done()) return false;
-    handle_.promise().waiter = waiter;
+    Handle::from_address(link_.coroutine.address()).promise().link = &link_;
+    link_.coroutine.resume();
+    if (!link_.coroutine) return false;
+    link_.waiter = waiter;
     return true;
   }
-  T await_resume() { return handle_.promise().take(); }
+  T await_resume() { return link_.take(); }
 
  private:
   using Handle = std::coroutine_handle<promise_type>;
-  explicit Task(Handle handle) : handle_(handle) {}
+  explicit Task(Handle handle) { link_.coroutine = handle; }
 
-  Handle handle_;
+  detail::LinkWithResult<T> link_;
 };
 
 }  // namespace casement

@@ -106,8 +106,6 @@ Task<Status> manage_dataset(Namespace& disk, Request& request) {
   co_return Status::kSuccess;
 }
 
-Task<Status> refuse_io(Status status) { co_return status; }
-
 }  // namespace
 
 Task<Status> flush_all(const Subsystem& subsystem) {
@@ -125,7 +123,7 @@ Task<Status> execute_io(const Subsystem& subsystem, const Controller& controller
   const auto opcode = static_cast<IoOpcode>(command.opcode);
   if (opcode == IoOpcode::kFlush && command.nsid == kAllNamespaces) return flush_all(subsystem);
   Namespace* disk = subsystem.find_namespace(command.nsid);
-  if (disk == nullptr) return refuse_io(Status::kInvalidNamespace);
+  if (disk == nullptr) return Task<Status>::ready(Status::kInvalidNamespace);
   switch (opcode) {
     case IoOpcode::kRead:
       return read_blocks(*disk, request);
@@ -138,7 +136,7 @@ Task<Status> execute_io(const Subsystem& subsystem, const Controller& controller
     case IoOpcode::kDatasetManagement:
       return manage_dataset(*disk, request);
   }
-  return refuse_io(Status::kInvalidOpcode);
+  return Task<Status>::ready(Status::kInvalidOpcode);
 }
 
 }  // namespace casement::nvmf

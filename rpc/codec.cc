@@ -1,30 +1,46 @@
 #include "rpc/codec.h"
 
 #include <array>
+#include <cstring>
 
 namespace casement::rpc {
 namespace {
 
 size_t padding_for(size_t size) { return round_up(size, kXdrUnit) - size; }
 
+// What xdrmem_create() does, which a small call would otherwise ask of libtirpc nine times.
 void open_stream(XDR& xdr, ConstBytes bytes, xdr_op direction, void* owner) {
-  xdrmem_create(&xdr, const_cast<char*>(reinterpret_cast<const char*>(bytes.data())),
-                static_cast<u_int>(bytes.size()), direction);
-  xdr.x_public = static_cast<char*>(owner);
+  char* start = const_cast<char*>(reinterpret_cast<const char*>(bytes.data()));
+  xdr = {.x_op = direction,
+         .x_ops = static_cast<decltype(xdr.x_ops)>(kXdrMemoryStream),
+         .x_public = static_cast<char*>(owner),
+         .x_private = start,
+         .x_base = start,
+         .x_handy = static_cast<u_int>(bytes.size())};
+}
+
+// Steps over so many bytes of a stream in memory, and returns them. Null if it has fewer.
+char* advance(XDR& xdr, size_t bytes) {
+  if (xdr.x_handy < bytes) return nullptr;
+  char* place = static_cast<char*>(xdr.x_private);
+  xdr.x_private = place + bytes;
+  xdr.x_handy -= static_cast<u_int>(bytes);
+  return place;
 }
 
 const void* memory_stream_kind() noexcept {
   XDR xdr{};
-  open_stream(xdr, {}, XDR_DECODE, nullptr);
+  xdrmem_create(&xdr, nullptr, 0, XDR_DECODE);
   return xdr.x_ops;
 }
 
 }  // namespace
 
 bool Encoder::put_encoded(ConstBytes encoded) {
-  const bytes_view view = view_of(encoded);
-  ok_ = ok_ && (encoded.empty() || XDR_PUTBYTES(&xdr_, view.data, view.size) != 0);
-  return ok_;
+  if (!ok_ || encoded.empty()) return ok_;
+  char* place = advance(xdr_, encoded.size());
+  if (place != nullptr) std::memcpy(place, encoded.data(), encoded.size());
+  return ok_ = place != nullptr;
 }
 
 void Encoder::patch(size_t position, uint32_t word) {
@@ -95,7 +111,9 @@ bool_t xdr_bytes_view(XDR* xdr, bytes_view* view) {
     return FALSE;
   }
   if (xdr->x_op == XDR_ENCODE) return xdr_opaque(xdr, const_cast<char*>(view->data), view->size);
-  view->data = reinterpret_cast<const char*>(XDR_INLINE(xdr, RNDUP(view->size)));
+  view->data = xdr->x_ops == kXdrMemoryStream
+                   ? casement::rpc::advance(*xdr, RNDUP(view->size))
+                   : reinterpret_cast<const char*>(XDR_INLINE(xdr, RNDUP(view->size)));
   return view->data != nullptr ? TRUE : FALSE;
 }
 

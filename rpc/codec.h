@@ -46,7 +46,7 @@ class Encoder : Pinned {
     ok_ = ok_ && codec(&xdr_, const_cast<T*>(&value)) != 0;
     return ok_;
   }
-  bool put(uint32_t word) { return ok_ = ok_ && xdr_word(&xdr_, &word) != 0; }
+  bool put(uint32_t word) { return ok_ = ok_ && xdr_put_word(&xdr_, word) != 0; }
   // Appends bytes that are already XDR.
   bool put_encoded(ConstBytes encoded);
   // Replaces a word written earlier, such as a count.
@@ -86,7 +86,7 @@ class Decoder : Pinned {
   [[nodiscard]] bool get(Codec<T> codec, T& value) {
     return codec(&xdr_, &value) != 0;
   }
-  [[nodiscard]] bool get(uint32_t& word) { return xdr_word(&xdr_, &word) != 0; }
+  [[nodiscard]] bool get(uint32_t& word) { return xdr_get_word(&xdr_, &word) != 0; }
   ConstBytes rest() const { return message_.last(xdr_.x_handy); }
   ConstBytes message() const { return message_; }
 

@@ -38,21 +38,19 @@ Task<bool> Responder::dispatch(Call& call) {
 }
 
 Task<Outcome> Responder::route(Call& call, VersionRange& versions) {
-  if (service.options.relay != nullptr && !denied)
-    co_return co_await service.options.relay->serve(call);
+  if (service.options.relay != nullptr && !denied) return service.options.relay->serve(call);
   const Procedure& procedure = call.header.procedure;
   for (Program* program : service.programs) {
     if (program->number != procedure.program) continue;
     versions = {std::min(versions.lowest, program->version),
                 std::max(versions.highest, program->version)};
     if (program->version != procedure.version) continue;
-    if (procedure.number == 0) co_return Outcome::kSuccess;
-    if (denied) co_return Outcome::kTooWeak;
-    if (program->runs_once(call)) co_return co_await history_.serve_once(*program, call);
-    co_return co_await program->serve(call);
+    if (procedure.number == 0) return Task<Outcome>::ready(Outcome::kSuccess);
+    if (denied) return Task<Outcome>::ready(Outcome::kTooWeak);
+    return program->runs_once(call) ? history_.serve_once(*program, call) : program->serve(call);
   }
-  co_return versions.lowest == UINT32_MAX ? Outcome::kProgramUnavailable
-                                          : Outcome::kVersionMismatch;
+  return Task<Outcome>::ready(versions.lowest == UINT32_MAX ? Outcome::kProgramUnavailable
+                                                            : Outcome::kVersionMismatch);
 }
 
 void Responder::log_end(const Error& why) const {

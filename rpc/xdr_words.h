@@ -13,22 +13,34 @@ extern "C" {
 /* What xdrmem_create() gives an aligned stream. Any other kind goes to libtirpc. */
 extern const void* const kXdrMemoryStream;
 
-static inline bool_t xdr_word(XDR* xdr, uint32_t* word) {
-  if (xdr->x_ops != kXdrMemoryStream || xdr->x_handy < sizeof *word || xdr->x_op == XDR_FREE) {
-    return xdr_u_int32_t(xdr, word);
-  }
+/* These two are for streams that are known to be in memory. */
+static inline bool_t xdr_put_word(XDR* xdr, uint32_t word) {
+  if (xdr->x_handy < sizeof word) return FALSE;
   char* place = (char*)xdr->x_private;
-  uint32_t wire = 0;
+  const u_int left = xdr->x_handy - (u_int)sizeof word;
+  const uint32_t wire = htonl(word);
+  memcpy(place, &wire, sizeof wire);
+  /* Stored last, so that the next word can take them from registers. */
   xdr->x_private = place + sizeof wire;
-  xdr->x_handy -= (u_int)sizeof wire;
-  if (xdr->x_op == XDR_ENCODE) {
-    wire = htonl(*word);
-    memcpy(place, &wire, sizeof wire);
-  } else {
-    memcpy(&wire, place, sizeof wire);
-    *word = ntohl(wire);
-  }
+  xdr->x_handy = left;
   return TRUE;
+}
+
+static inline bool_t xdr_get_word(XDR* xdr, uint32_t* word) {
+  if (xdr->x_handy < sizeof *word) return FALSE;
+  char* place = (char*)xdr->x_private;
+  const u_int left = xdr->x_handy - (u_int)sizeof *word;
+  uint32_t wire = 0;
+  memcpy(&wire, place, sizeof wire);
+  *word = ntohl(wire);
+  xdr->x_private = place + sizeof wire;
+  xdr->x_handy = left;
+  return TRUE;
+}
+
+static inline bool_t xdr_word(XDR* xdr, uint32_t* word) {
+  if (xdr->x_ops != kXdrMemoryStream || xdr->x_op == XDR_FREE) return xdr_u_int32_t(xdr, word);
+  return xdr->x_op == XDR_ENCODE ? xdr_put_word(xdr, *word) : xdr_get_word(xdr, word);
 }
 
 static inline bool_t xdr_two_words(XDR* xdr, uint64_t* number) {

@@ -253,7 +253,7 @@ Task<Result<Created>> create_from(Objects& objects, const Credentials& who, Cons
   });
 }
 
-Task<Result<Created>> refuse_creation(int error) { co_return fail(error); }
+auto refuse_creation(int error) { return Task<Result<Created>>::ready(fail(error)); }
 
 // Signed, because some file systems end in 2038.
 NewTime time_holding(uint64_t half) {

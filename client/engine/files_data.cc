@@ -19,8 +19,7 @@ Task<> run_pieces(Piece piece, size_t count, size_t& next, Result<>& outcome) {
 }
 
 // Stops at the first failure, once the pieces in flight have ended.
-Task<Result<>> in_parallel(size_t count, Piece piece) {
-  if (count == 1) co_return co_await piece(0);
+Task<Result<>> side_by_side(size_t count, Piece piece) {
   size_t next = 0;
   Result<> outcome;
   TaskGroup group;
@@ -29,6 +28,10 @@ Task<Result<>> in_parallel(size_t count, Piece piece) {
   }
   co_await group.join();
   co_return outcome;
+}
+
+Task<Result<>> in_parallel(size_t count, Piece piece) {
+  return count == 1 ? piece(0) : side_by_side(count, piece);
 }
 
 size_t count_pieces(size_t bytes, size_t piece_bytes) {

@@ -27,7 +27,11 @@ Task<Result<>> Link::connect() {
 }
 
 Task<Result<Link::Connection>> Link::connection_of(Lane& lane) {
-  if (lane.connection && lane.connection->alive()) co_return lane.connection;
+  if (!lane.connection || !lane.connection->alive()) return reconnect(lane);
+  return Task<Result<Connection>>::ready(lane.connection);
+}
+
+Task<Result<Link::Connection>> Link::reconnect(Lane& lane) {
   co_await lane.dialling.acquire();
   const Turn turn(lane.dialling);
   if (lane.connection && lane.connection->alive()) co_return lane.connection;

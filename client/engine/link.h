@@ -76,6 +76,7 @@ class Link : Pinned {
   };
 
   Task<Result<Connection>> connection_of(Lane& lane);
+  Task<Result<Connection>> reconnect(Lane& lane);
   Task<Result<>> dial(Lane& lane);
   Task<Result<>> attempt(Scope& scope, Request& request, rpc::Client& connection, uint32_t xid);
   Memory* memory_holding(ConstBytes bytes);

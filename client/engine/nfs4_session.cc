@@ -146,7 +146,9 @@ Task<Result<>> Session::ready(Scope& scope) {
 Task<Result<>> Session::run(Scope& scope, Compound& compound) {
   unsigned new_sessions = 0;
   for (unsigned attempt = 0;; ++attempt) {
-    if (compound.kind != Kind::kRecovery) CO_TRY(co_await ready(scope));
+    if (compound.kind != Kind::kRecovery && (recovering_ || !stands())) {
+      CO_TRY(co_await ready(scope));
+    }
     const std::shared_ptr<Table> table = table_;
     compound.results.status = NFS4ERR_BADSESSION;
     compound.results.sequence_flags.reset();

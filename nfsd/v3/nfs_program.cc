@@ -62,8 +62,6 @@ Task<rpc::Outcome> run_procedure(rpc::Call& call, const Exports& exports, rpc::C
   co_return rpc::Outcome::kSuccess;
 }
 
-Task<rpc::Outcome> no_such_procedure() { co_return rpc::Outcome::kProcedureUnavailable; }
-
 }  // namespace
 
 NfsProgram::NfsProgram(const Exports& exports) : Program(NFS_PROGRAM, NFS_V3), exports_(exports) {}
@@ -116,7 +114,7 @@ Task<rpc::Outcome> NfsProgram::serve(rpc::Call& call) {
     case NFSPROC3_COMMIT:
       return run(xdr_COMMIT3args, serve_commit);
     default:
-      return no_such_procedure();
+      return Task<rpc::Outcome>::ready(rpc::Outcome::kProcedureUnavailable);
   }
 }
 

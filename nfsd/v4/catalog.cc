@@ -12,7 +12,7 @@ namespace {
 using Args = decltype(nfs_argop4::nfs_argop4_u);
 
 Served as_task(Served task) { return task; }
-Served as_task(Result<> result) { co_return result; }
+Served as_task(Result<> result) { return Served::ready(std::move(result)); }
 
 template <auto kServe, auto... kArgs>
 Served with(Compound& compound, [[maybe_unused]] const nfs_argop4& operation) {

@@ -58,6 +58,20 @@ Served check_without_state(Compound& compound, const Cursor& file, const stateid
   co_return {};
 }
 
+// The wrong type of file is the first thing to report. `refusal` is none for a special stateid.
+Served check_unopened(Compound& compound, const Cursor& file, const stateid4& id, uint32_t access,
+                      Result<> refusal) {
+  if (&file == &compound.current) {
+    CO_TRY(co_await compound.require_file());
+  } else {
+    const auto attributes = co_await compound.tree().attributes(file.handle);
+    CO_TRY(attributes);
+    CO_TRY(compound.require_file(attributes->type));
+  }
+  CO_TRY(refusal);
+  co_return co_await check_without_state(compound, file, id, access);
+}
+
 Task<Result<store::ReadResult>> read_into_reply(Compound& compound, const READ4args& args,
                                                 Bytes& data) {
   CO_TRY(co_await check_io(compound, compound.current, args.stateid, kReading));
@@ -92,21 +106,10 @@ Served check_copy(Compound& compound, const stateid4& from, const stateid4& to) 
 }  // namespace
 
 Served check_io(Compound& compound, const Cursor& file, const stateid4& id, uint32_t access) {
-  const bool special = is_anonymous(id) || is_bypass(id);
-  Result<> allowed;
-  if (!special) {
-    allowed = check_open_state(compound, file, id, access);
-    if (allowed) co_return {};  // only regular files are ever open
-  }
-  if (&file == &compound.current) {
-    CO_TRY(co_await compound.require_file());
-  } else {
-    const auto attributes = co_await compound.tree().attributes(file.handle);
-    CO_TRY(attributes);
-    CO_TRY(compound.require_file(attributes->type));
-  }
-  if (special) allowed = co_await check_without_state(compound, file, id, access);
-  co_return allowed;
+  if (is_anonymous(id) || is_bypass(id)) return check_unopened(compound, file, id, access, {});
+  Result<> allowed = check_open_state(compound, file, id, access);
+  if (allowed) return Served::ready();  // only regular files are ever open
+  return check_unopened(compound, file, id, access, std::move(allowed));
 }
 
 Served serve_read(Compound& compound, const READ4args& args) {

@@ -40,19 +40,24 @@ bool is_opened(Registry& registry, ConstBytes handle) {
   return registry.find_file(handle) != nullptr;
 }
 
+Served require_existence(Compound& compound) {
+  CO_TRY(co_await compound.attributes());
+  co_return {};
+}
+
 }  // namespace
 
 Served serve_putfh(Compound& compound, const PUTFH4args& args) {
   if (args.object.size == 0 || args.object.size > store::kMaxHandleBytes) {
-    co_return refuse(NFS4ERR_BADHANDLE);
+    return Served::ready(refuse(NFS4ERR_BADHANDLE));
   }
   store::Handle handle{.size = args.object.size};
   append(handle.data, rpc::bytes_of(args.object));
-  CO_TRY(compound.jump_to(handle));
+  Result<> jumped = compound.jump_to(handle);
   // An open file's handle is known to be genuine, and must still do for CLOSE once the file is
   // gone.
-  if (!is_opened(compound.registry, handle)) CO_TRY(co_await compound.attributes());
-  co_return {};
+  if (jumped && !is_opened(compound.registry, handle)) return require_existence(compound);
+  return Served::ready(std::move(jumped));
 }
 
 Result<> serve_putrootfh(Compound& compound) {

@@ -48,7 +48,8 @@ Room room_for_reply(ConstBytes operations, const COMPOUND4args& header) {
   return room;
 }
 
-// Runs the operations of one compound, until one fails.
+// Runs the operations of one compound, until one fails. Only run() is a coroutine, since a frame
+// for each operation stood out in profiles.
 class Execution : Pinned {
  public:
   Execution(rpc::Call& call, Service& service, const COMPOUND4args& header)
@@ -66,8 +67,13 @@ class Execution : Pinned {
     nfsstat4 status = NFS4_OK;
     if (header_.minorversion > kHighestMinorVersion) status = NFS4ERR_MINOR_VERS_MISMATCH;
     for (; status == NFS4_OK && compound_.index < header_.count; ++compound_.index) {
-      status = co_await run_next();
-      if (compound_.retry == Compound::Retry::kAnswered) co_return;
+      const size_t start = results_.position();
+      Step step(compound_.call.arguments, header_.minorversion);
+      const Result<> result = co_await begin(step);
+      const bool answered = compound_.retry == Compound::Retry::kAnswered;
+      if (!answered) status = conclude(step.description, start, result);
+      step.counted.finish(status == NFS4_OK);
+      if (answered) co_return;
     }
     results_.patch(compound_.results_start, status);
     results_.patch(count_position, compound_.index);
@@ -75,31 +81,36 @@ class Execution : Pinned {
   }
 
  private:
-  Task<nfsstat4> run_next() {
-    rpc::Decoder& arguments = compound_.call.arguments;
-    const ConstBytes before = arguments.rest();
-    nfs_argop4 operation{.argop = OP_ILLEGAL};
-    const bool decoded = arguments.get(xdr_nfs_argop4, operation);
-    const Description& description = describe(operation.argop, header_.minorversion);
-    const counters::Operation counted(counters::Protocol::kNfs4, description.number);
-    const size_t start = results_.position();
-    results_.put(xdr_result_head4, {description.number, NFS4_OK});
+  // The next operation, as far as it can be decoded.
+  struct Step {
+    Step(rpc::Decoder& arguments, uint32_t minor_version)
+        : rest(arguments.rest()),
+          decoded(arguments.get(xdr_nfs_argop4, operation)),
+          description(describe(operation.argop, minor_version)) {}
 
-    Result<> result = admit(description, decoded);
-    if (before.size() < rpc::kXdrUnit) result = refuse(NFS4ERR_BADXDR);
+    ConstBytes rest;
+    nfs_argop4 operation{.argop = OP_ILLEGAL};
+    bool decoded;
+    const Description& description;
+    counters::Operation counted{counters::Protocol::kNfs4, description.number};
+  };
+
+  Served begin(const Step& step) {
+    const Description& description = step.description;
+    results_.put(description.number);
+    results_.put(NFS4_OK);
+    if (step.rest.size() < rpc::kXdrUnit) return Served::ready(refuse(NFS4ERR_BADXDR));
+    if (Result<> admitted = admit(description, step.decoded); !admitted) {
+      return Served::ready(std::move(admitted));
+    }
     const Handler handler = description.has(Description::kCurrent) && !compound_.current.admission
                                 ? serve_in_pseudo_directory
                                 : description.handler;
-    if (result && description.has(Description::kOrdered) && !compound_.has_sessions()) {
-      const ConstBytes encoded = before.first(before.size() - arguments.rest().size());
-      result = co_await serve_in_order(compound_, operation, encoded, handler);
-    } else if (result) {
-      result = co_await handler(compound_, operation);
+    if (!description.has(Description::kOrdered) || compound_.has_sessions()) {
+      return handler(compound_, step.operation);
     }
-    const bool answered = compound_.retry == Compound::Retry::kAnswered;
-    const nfsstat4 status = answered ? NFS4_OK : conclude(description, start, result);
-    counted.finish(status == NFS4_OK);
-    co_return status;
+    const size_t bytes = step.rest.size() - compound_.call.arguments.rest().size();
+    return serve_in_order(compound_, step.operation, step.rest.first(bytes), handler);
   }
 
   Result<> admit(const Description& description, bool decoded) const {

@@ -33,6 +33,31 @@ TEST(TaskTest, ResultsClimbADeepChainAfterASuspension) {
   EXPECT_EQ(block_on(nested(500)), 500);
 }
 
+using Share = std::shared_ptr<int>;
+
+Task<Share> hand_back(Share share, bool waits) {
+  if (waits) co_await Yield();
+  co_return share;
+}
+
+TEST(TaskTest, KeepsNothingOfAnArgumentOrAResultHoweverItEnds) {
+  Loop loop;
+  const auto share = std::make_shared<int>();
+  const auto make = [&](int way) {
+    return way == 0 ? Task<Share>::ready(share) : hand_back(share, way == 1);
+  };
+  for (int way = 0; way < 3; ++way) {
+    EXPECT_EQ(block_on(make(way)), share);
+    EXPECT_EQ(share.use_count(), 1);
+    {
+      Task<Share> task = make(way);
+      const Task<Share> never_awaited = std::move(task);
+      EXPECT_EQ(share.use_count(), 2);
+    }
+    EXPECT_EQ(share.use_count(), 1);
+  }
+}
+
 Task<> take_units(Semaphore& semaphore, size_t units, std::vector<size_t>& served) {
   co_await semaphore.acquire(units);
   served.push_back(units);
