@@ -32,6 +32,7 @@ struct Excursion : Waiter {
 }  // namespace
 
 Task<> run_on(Loop& other, Task<> task) {
+  task.keep_frame();
   Excursion excursion(other, task);
   co_await excursion;
 }

@@ -19,7 +19,7 @@ struct PooledFrame {
 // without having waited can free its frame as it returns.
 struct Link {
   std::coroutine_handle<> coroutine;  // null once it has freed itself
-  std::coroutine_handle<> waiter;     // null until the coroutine has had to wait
+  std::coroutine_handle<> waiter;     // while null, the coroutine frees itself when it ends
 };
 
 template <class T>
@@ -92,13 +92,16 @@ class [[nodiscard]] Task {
     if (link_.coroutine) link_.coroutine.destroy();
   }
 
+  // For a task that another thread will await: its frame must return to this thread's free list.
+  void keep_frame() { link_.waiter = std::noop_coroutine(); }
+
   bool await_ready() const noexcept { return !link_.coroutine; }
   // Runs the task as a plain call. Symmetric transfer would overflow the stack in a long loop of
   // tasks that never suspend, because unoptimised builds do not make it a tail call.
   bool await_suspend(std::coroutine_handle<> waiter) {
     Handle::from_address(link_.coroutine.address()).promise().link = &link_;
     link_.coroutine.resume();
-    if (!link_.coroutine) return false;
+    if (!link_.coroutine || link_.coroutine.done()) return false;
     link_.waiter = waiter;
     return true;
   }

@@ -26,7 +26,7 @@ class Recovery : Pinned {
   // These take effect at the next flush().
   void remember(const std::string& client);
   void forget(const std::string& client);
-  // With a client's name, it is enough that the durable list has that client.
+  // With a client's name, it is enough that the durable list has it, with no change to it pending.
   Task<Result<>> flush(const std::string* enough = nullptr);
 
   // While true, nobody gets new state.

@@ -3,7 +3,9 @@
 #include <gmock/gmock.h>
 
 #include <latch>
+#include <set>
 
+#include "core/loop_thread.h"
 #include "core/workers.h"
 
 namespace casement {
@@ -56,6 +58,21 @@ TEST(TaskTest, KeepsNothingOfAnArgumentOrAResultHoweverItEnds) {
     }
     EXPECT_EQ(share.use_count(), 1);
   }
+}
+
+Task<> note_frame(std::set<const void*>& frames, bool waits) {
+  frames.insert(&waits);
+  if (waits) co_await Yield();
+}
+
+TEST(TaskTest, FramesThatRanOnAnotherLoopAreUsedAgain) {
+  Loop loop;
+  const LoopThread other;
+  std::set<const void*> frames;
+  for (int round = 0; round < 200; ++round) {
+    block_on(run_on(other.loop(), note_frame(frames, round % 2 == 0)));
+  }
+  EXPECT_LT(frames.size(), 10);
 }
 
 Task<> take_units(Semaphore& semaphore, size_t units, std::vector<size_t>& served) {
