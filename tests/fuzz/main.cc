@@ -14,8 +14,14 @@ namespace {
 constexpr int kSkipped = 77;
 
 const Recipe* chosen = nullptr;
-Target* current = nullptr;  // never destroyed at exit, when its threads' loops are already gone
+Target* current = nullptr;
 size_t inputs_left = 0;
+
+// No thread may be left at exit: once thread ids have wrapped, LeakSanitizer can miss a living
+// thread's stack, and reports what that holds.
+struct LastTargetOwner : Pinned {
+  ~LastTargetOwner() { delete std::exchange(current, nullptr); }
+};
 
 void renew_target() {
   delete std::exchange(current, nullptr);
@@ -61,6 +67,7 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
   GTEST_FLAG_SET(throw_on_failure, true);  // the rigs' expectations are findings too
   log::set_level(log::Level::kError);
   plant_seeds();
+  thread_local const LastTargetOwner owner;  // made after the thread-locals that targets need
   return 0;
 }
 
