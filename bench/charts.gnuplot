@@ -8,7 +8,7 @@ set datafile separator tab
 set border 3 linecolor rgb ink
 set tics nomirror out scale 0.5 textcolor rgb ink
 set grid ytics linetype 1 linecolor rgb "#c07d8590"
-set key top left reverse Left samplen 2 textcolor rgb ink
+set key tmargin center horizontal reverse Left samplen 2 width 1 textcolor rgb ink
 set yrange [0:*]
 set errorbars 0.6
 
@@ -20,7 +20,7 @@ array titles = ["NFSv3, loopback TCP", "NFSv4.2, emulated RDMA", "NVMe-oF, emula
 array peers = ["Ganesha", "nfsd", "nvmet"]
 panels = sum [i = 1:3] has(suites[i])
 if (panels > 0) {
-  set terminal svg size 320 * panels, 320 font "sans-serif,13" noenhanced
+  set terminal svg size 320 * panels, 340 font "sans-serif,13" noenhanced
   set output "throughput.svg"
   set multiplot layout 1, panels
   set logscale x 2
@@ -28,7 +28,7 @@ if (panels > 0) {
   set xtics ("4K" 4096, "16K" 16384, "64K" 65536, "256K" 262144, "1M" 1048576)
   set xlabel "Block size, bytes" textcolor rgb ink
   set ylabel "Cached reads, MiB/s" textcolor rgb ink
-  set offsets 0, 0, graph 0.15, 0
+  set offsets 0, 0, graph 0.02, 0
   mib(n) = column(n) * column(3) / 1048576
   do for [i = 1:3] {
     if (has(suites[i])) {
