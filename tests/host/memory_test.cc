@@ -30,6 +30,21 @@ class Memory : public Serving {
     return std::stoul(status.substr(status.find(field + ":") + field.size() + 1));
   }
 
+  // Returns the KiB that the server may have resident.
+  size_t start_capped(size_t cap_mib) {
+    Launch capped = launch({"--memory", fmt::format("{}m", cap_mib)});
+    // AddressSanitizer holds freed memory back, by default a further MiB in every thread.
+    capped.environment = {
+        "ASAN_OPTIONS=quarantine_size_mb=1:thread_local_quarantine_size_kb=16:malloc_context_size="
+        "2"};
+    start(capped);
+    size_t sanitizer_kib = 0;
+#ifdef __SANITIZE_ADDRESS__
+    sanitizer_kib = kib("VmRSS");
+#endif
+    return (cap_mib * kKiB) + sanitizer_kib;
+  }
+
   // Every client makes its call, and then every one takes its reply.
   std::vector<std::string> all_call(uint32_t version, uint32_t procedure,
                                     const std::function<std::string(size_t)>& arguments) {
@@ -47,6 +62,12 @@ class Memory : public Serving {
   static std::string read_compound(size_t client, const std::string& name, uint32_t bytes) {
     return words({0, 0, 4, 24, 15}) + opaque(std::to_string(client)) + words({15}) + opaque(name) +
            words({25, 0, 0, 0, 0, 0, 0, bytes});
+  }
+
+  void add_folders(const std::string& root) {
+    folders = all_call(3, 9, [&](size_t client) {
+      return root + opaque(std::to_string(client)) + words({1, 0755, 0, 0, 0, 0, 0});
+    });
   }
 
   // Each client creates a file in its folder over NFSv3, writes it, and reads it over NFSv4.
@@ -113,15 +134,7 @@ TEST_F(Memory, StaysUnderTheCapAndLevelsOff) {
   const size_t connections = setting("SCALE_CONNECTIONS", 16);
   const size_t rounds = setting("SCALE_FILES", 4000) / connections;
   const size_t cap_mib = setting("SCALE_MEMORY_MIB", least_mib());
-  Launch capped = launch({"--memory", fmt::format("{}m", cap_mib)});
-  // AddressSanitizer holds freed memory back, by default a further MiB in every thread.
-  capped.environment = {
-      "ASAN_OPTIONS=quarantine_size_mb=1:thread_local_quarantine_size_kb=16:malloc_context_size=2"};
-  start(capped);
-  size_t sanitizer_kib = 0;
-#ifdef __SANITIZE_ADDRESS__
-  sanitizer_kib = kib("VmRSS");
-#endif
+  const size_t allowed_kib = start_capped(cap_mib);
   const auto started = std::chrono::steady_clock::now();
   const auto report = [&](const std::string& stage) {
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - started;
@@ -130,10 +143,7 @@ TEST_F(Memory, StaysUnderTheCapAndLevelsOff) {
     std::fflush(stdout);
   };
   connect_clients(connections, false);
-  const std::string root = clients.front().mount();
-  folders = all_call(3, 9, [&](size_t client) {
-    return root + opaque(std::to_string(client)) + words({1, 0755, 0, 0, 0, 0, 0});
-  });
+  add_folders(clients.front().mount());
   add_files("large", seeded_bytes(kMiB, 1));
   std::vector<size_t> resident_kib;
   for (size_t round = 1; round <= rounds; ++round) {
@@ -146,8 +156,37 @@ TEST_F(Memory, StaysUnderTheCapAndLevelsOff) {
   EXPECT_LE(resident_kib.at(3), resident_kib.at(2) + (cap_mib * kKiB / 50));
   flood_with_deaf_clients();
   report("then clients that read nothing");
-  EXPECT_LE(kib("VmHWM"), (cap_mib * kKiB) + sanitizer_kib);
+  EXPECT_LE(kib("VmHWM"), allowed_kib);
   clients.clear();
+}
+
+TEST_F(Memory, ThousandsOfIdleAndHalfOpenConnectionsKeepNobodyOut) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer multiplies the resident set";
+#endif
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+  const size_t allowed_kib = start_capped(least_mib());
+  connect_clients(1, false);
+  const std::string root = clients.front().mount();
+
+  // Every other one stops within its first call, which it declares to be small or large.
+  std::vector<Fd> flood(3000);
+  for (size_t index = 0; index < flood.size(); ++index) {
+    flood[index] = connect_from(9, server->port());
+    const std::string begun = words({0x80000000U | (index % 4 == 1 ? 200U : 1U << 20), 1, 0, 2});
+    if (index % 2 == 1) send(flood[index].get(), begun.data(), begun.size(), MSG_NOSIGNAL);
+  }
+
+  clients.emplace_back(connect_from(2, server->port()));
+  add_folders(root);
+  const std::string data = seeded_bytes(kMiB, 1);
+  add_files("large", data);
+  EXPECT_TRUE(contents_of(exported / "0/large") == data);
+  EXPECT_TRUE(contents_of(exported / "1/large") == data);
+  EXPECT_LE(kib("VmHWM"), allowed_kib);
 }
 
 TEST_F(Memory, IdleConnectionsGiveUpTheirDescriptorsToANewClient) {
