@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "tests/fuzz/target.h"
 #include "tests/rpc/raw_peer.h"
@@ -66,8 +67,10 @@ class RpcTcp final : public Echoing {
 
   bool run(const Messages& messages) override {
     Fd connection(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    fuzz::require(::connect(connection.get(), tcp_address.raw(), tcp_address.size()) == 0,
-                  "the server takes no more connections");
+    // libFuzzer's alarm can interrupt the handshake.
+    const auto status =
+        TEMP_FAILURE_RETRY(::connect(connection.get(), tcp_address.raw(), tcp_address.size()));
+    fuzz::require(status == 0, "the server takes no more connections");
     send_and_finish(connection.get(), messages.front());
     fcntl(connection.get(), F_SETFL, O_NONBLOCK);
     transport::TcpStream stream(std::move(connection));
