@@ -35,8 +35,8 @@ class Memory : public Serving {
     Launch capped = launch({"--memory", fmt::format("{}m", cap_mib)});
     // AddressSanitizer holds freed memory back, by default a further MiB in every thread.
     capped.environment = {
-        "ASAN_OPTIONS=quarantine_size_mb=1:thread_local_quarantine_size_kb=16:malloc_context_size="
-        "2"};
+        "ASAN_OPTIONS=quarantine_size_mb=1:thread_local_quarantine_size_kb=16:"
+        "malloc_context_size=2"};
     start(capped);
     size_t sanitizer_kib = 0;
 #ifdef __SANITIZE_ADDRESS__
